@@ -1,0 +1,1 @@
+"""Run GPU kernel competitions on your own GPU."""
