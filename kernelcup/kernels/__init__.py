@@ -1,0 +1,1 @@
+"""GPU kernels: the library behind our entries."""

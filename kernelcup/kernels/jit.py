@@ -1,0 +1,234 @@
+"""Load kernels from `.cu` files and launch them on torch's current device and stream.
+
+kernel = jit.load(Path(__file__).with_name("scale.cu"), "scale", THREADS=256)
+kernel.launch(blocks, 256, x, out, x.numel(), 0.5)
+"""
+
+import ctypes
+import functools
+import math
+import struct
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from cuda.bindings import driver
+
+from kernelcup.kernels import nvrtc
+
+Dim = int | tuple[int, ...]
+Argument = torch.Tensor | int | float | np.generic | None
+
+_SLOT_BYTES = 8
+_SCALAR_CODES: dict[type, str] = {
+    bool: "i",
+    int: "i",
+    float: "f",
+    np.int32: "i",
+    np.uint32: "I",
+    np.int64: "q",
+    np.uint64: "Q",
+    np.float32: "f",
+    np.float64: "d",
+}
+
+
+class CudaError(RuntimeError):
+    """The CUDA driver refused a call."""
+
+
+@dataclass(frozen=True)
+class DeviceLimits:
+    sm_count: int
+    shared_per_block: int  # bytes, static and dynamic together
+    capability: tuple[int, int]
+
+
+def load(path: Path, name: str, **defines: int) -> "Kernel":
+    """The `extern "C" __global__` function `name`, compiled with these macros at its first use."""
+    return _kernel(path, name, tuple(defines.items()))
+
+
+def device_limits(device: torch.device | None = None) -> DeviceLimits:
+    """The limits of this card, or of the current one."""
+    return _limits(None if device is None else device.index)
+
+
+def can_launch(device: torch.device) -> bool:
+    """Whether kernels can reach the tensors on this device."""
+    return device.type == _DEVICE_TYPE and torch.version.hip is None
+
+
+def argument_code(kind: type) -> str:
+    """The `struct` code by which an argument of this Python type reaches a kernel."""
+    if kind is type(None) or issubclass(kind, torch.Tensor):
+        return "Q"
+    if kind not in _SCALAR_CODES:
+        raise TypeError(f"a kernel cannot take an argument of type {kind.__name__}")
+    return _SCALAR_CODES[kind]
+
+
+def three_dims(dim: Dim) -> tuple[int, ...]:
+    return (*dim, 1, 1)[:3] if isinstance(dim, tuple) else (dim, 1, 1)
+
+
+class Kernel:
+    def __init__(self, path: Path, name: str, defines: tuple[tuple[str, int], ...]) -> None:
+        self.path, self.name, self.defines = path, name, dict(defines)
+        self._functions: dict[int, Any] = {}
+        self._lock = threading.Lock()
+        self._plan = functools.lru_cache(maxsize=256)(self._make_plan)
+
+    def launch(
+        self,
+        grid: Dim,
+        block: Dim,
+        *args: Argument,
+        shared: int = 0,
+        cluster: int = 1,
+        cooperative: bool = False,
+        overlap: bool = False,
+    ) -> None:
+        """Start `grid` blocks (not clusters) with `shared` bytes of dynamic shared memory each.
+
+        Tensors arrive as pointers, None as null, int as int32 and float as fp32; use NumPy
+        scalars for other types. Clusters run along x. With `overlap` the kernel may start before
+        the one ahead of it ends, and must call `wait_for_previous_kernel()` before it touches
+        global memory.
+        """
+        device = torch._C._cuda_getDevice()
+        stream = torch._C._cuda_getCurrentRawStream(device)
+        config, function, pack, slots, pointers = self._plan(
+            device, stream, grid, block, shared, cluster, cooperative, overlap, *map(type, args)
+        )
+        values = [a.data_ptr() if hasattr(a, "data_ptr") else 0 if a is None else a for a in args]
+        with self._lock:  # The driver reads the slots without the GIL.
+            pack(slots, 0, *values)
+            (status,) = driver.cuLaunchKernelEx(config, function, pointers, 0)
+            if status == driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:
+                _enter_context(device)  # a thread that has not used the card yet
+                (status,) = driver.cuLaunchKernelEx(config, function, pointers, 0)
+        if status:
+            raise CudaError(
+                f"{self.name}: {status.name} (grid {grid}, block {block}, shared {shared}, "
+                f"cluster {cluster})"
+            )
+
+    def resident_blocks(self, block: Dim, *, shared: int = 0, cluster: int = 1) -> int:
+        """How many blocks the current card can run at once. Cache it: this asks the driver."""
+        function = self._function(torch.cuda.current_device())
+        if cluster > 1:
+            config = _config(0, cluster, block, shared, cluster, False, False)
+            return cluster * _check(driver.cuOccupancyMaxActiveClusters(function, config))
+        threads = math.prod(three_dims(block))
+        per_sm = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared)
+        return _check(per_sm) * device_limits().sm_count
+
+    def _function(self, device: int) -> Any:
+        if device not in self._functions:
+            limits = _limits(device)
+            module = _module(device, self.path, tuple(self.defines.items()))
+            status, function = driver.cuModuleGetFunction(module, self.name.encode())
+            if status:
+                raise CudaError(f'{self.path.name} has no extern "C" kernel named {self.name}')
+            names = driver.CUfunction_attribute
+            static = driver.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+            room = limits.shared_per_block - _check(static)
+            allowed = {names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: room}
+            if limits.capability >= (9, 0):
+                allowed[names.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED] = 1
+            for attribute, value in allowed.items():
+                _check(driver.cuFuncSetAttribute(function, attribute, value))
+            self._functions[device] = function
+        return self._functions[device]
+
+    def _make_plan(self, device: int, *key: Any) -> tuple[Any, ...]:
+        """All of a launch that does not depend on the arguments' values."""
+        function = self._function(device)
+        codes = [argument_code(kind) for kind in key[7:]]
+        sizes = [struct.calcsize(code) for code in codes]
+        if sizes != (expected := _parameter_sizes(function)):
+            raise TypeError(f"{self.name} takes arguments of {expected} bytes, not {sizes}")
+        padded = (code + "x" * (_SLOT_BYTES - struct.calcsize(code)) for code in codes)
+        # One array: the arguments, then the pointers to them that the driver asks for.
+        count = len(codes)
+        slots = (ctypes.c_uint64 * (2 * count + 1))()
+        start = ctypes.addressof(slots)
+        slots[count : 2 * count] = range(start, start + count * _SLOT_BYTES, _SLOT_BYTES)
+        pack = struct.Struct("<" + "".join(padded)).pack_into
+        return _config(*key[:7]), function, pack, slots, start + count * _SLOT_BYTES
+
+
+def _config(
+    stream: int, grid: Dim, block: Dim, shared: int, cluster: int, cooperative: bool, overlap: bool
+) -> Any:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = three_dims(grid)
+    config.blockDimX, config.blockDimY, config.blockDimZ = three_dims(block)
+    config.sharedMemBytes = shared
+    config.hStream = driver.CUstream(stream)
+    names = driver.CUlaunchAttributeID
+    attributes = []
+
+    def add(name: Any) -> Any:
+        attributes.append(driver.CUlaunchAttribute())
+        attributes[-1].id = name
+        return attributes[-1].value
+
+    if cluster > 1:
+        size = add(names.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim
+        size.x, size.y, size.z = cluster, 1, 1
+    if cooperative:
+        add(names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1
+    if overlap and device_limits().capability >= (9, 0):
+        value = add(names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        value.programmaticStreamSerializationAllowed = 1
+    if attributes:
+        config.attrs = attributes
+    config.numAttrs = len(attributes)
+    return config
+
+
+def _parameter_sizes(function: Any) -> list[int]:
+    sizes: list[int] = []
+    while not (info := driver.cuFuncGetParamInfo(function, len(sizes)))[0]:
+        sizes.append(info[2])
+    return sizes
+
+
+def _check(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        raise CudaError(result[0].name)
+    return result[-1]
+
+
+def _enter_context(device: int) -> None:
+    context = _check(driver.cuDevicePrimaryCtxRetain(_check(driver.cuDeviceGet(device))))
+    _check(driver.cuCtxSetCurrent(context))
+
+
+@functools.cache
+def _module(device: int, path: Path, defines: tuple[tuple[str, int], ...]) -> Any:
+    code = nvrtc.cubin(path, nvrtc.architecture(_limits(device).capability), dict(defines))
+    _enter_context(device)
+    return _check(driver.cuModuleLoadData(code))
+
+
+@functools.cache
+def _card_limits(index: int) -> DeviceLimits:
+    card = torch.cuda.get_device_properties(index)
+    return DeviceLimits(
+        card.multi_processor_count, card.shared_memory_per_block_optin, (card.major, card.minor)
+    )
+
+
+# The tests' CPU emulator replaces these three.
+_DEVICE_TYPE = "cuda"
+_kernel = functools.cache(Kernel)
+
+
+def _limits(index: int | None) -> DeviceLimits:
+    return _card_limits(torch.cuda.current_device() if index is None else index)

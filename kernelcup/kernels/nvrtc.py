@@ -1,0 +1,102 @@
+"""Compile `.cu` files with NVRTC, and keep the machine code on disk.
+
+python -m kernelcup.kernels.nvrtc FILE [NAME=VALUE ...]    # registers and spills; needs no GPU
+"""
+
+import hashlib
+import io
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+INCLUDE = Path(__file__).parent / "include"
+_INCLUDE_LINE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+
+
+def architecture(capability: tuple[int, int]) -> str:
+    """The compile target for a card. Hopper's own instructions need the `a` suffix."""
+    return "sm_90a" if capability == (9, 0) else f"sm_{capability[0]}{capability[1]}"
+
+
+def cache_folder() -> Path:
+    if folder := os.environ.get("KERNELCUP_CACHE"):
+        return Path(folder)
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kernelcup"
+
+
+def source_texts(path: Path, include: Sequence[Path] = (INCLUDE,)) -> list[str]:
+    """The text of a file and of every header that it reaches by `#include "..."`."""
+    texts: dict[Path, str] = {}
+    pending = [path]
+    while pending:
+        file = pending.pop().resolve()
+        if file not in texts:
+            texts[file] = file.read_text(encoding="utf-8-sig")
+            for name in _INCLUDE_LINE.findall(texts[file]):
+                places = (folder / name for folder in (file.parent, *include))
+                pending += [place for place in places if place.is_file()][:1]
+    return list(texts.values())
+
+
+def cached(stem: str, key: object, suffix: str, build: Callable[[], bytes]) -> bytes:
+    """What `build` returns, from the disk if it was built for this key before."""
+    digest = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
+    file = cache_folder() / f"{stem}-{digest}{suffix}"
+    try:
+        return file.read_bytes()
+    except OSError:
+        content = build()
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        # Renaming is atomic, so a process that starts beside us sees all of the file or none.
+        with tempfile.NamedTemporaryFile(dir=file.parent, delete=False) as draft:
+            draft.write(content)
+        Path(draft.name).replace(file)
+    except OSError:
+        pass  # A read-only home, as in a sandbox, costs a compile per process and nothing else.
+    return content
+
+
+def _options(arch: str, defines: Mapping[str, int]) -> dict[str, object]:
+    macros = [(name, str(int(value))) for name, value in sorted(defines.items())]
+    return {"arch": arch, "std": "c++17", "lineinfo": True, "define_macro": macros or None}
+
+
+def _compile(path: Path, options: Mapping[str, object], log: io.StringIO | None = None) -> bytes:
+    from cuda.core import Program, ProgramOptions  # Slow to import, and a cache hit needs none.
+
+    folders = [str(path.parent), str(INCLUDE)]
+    settings = ProgramOptions(name=str(path), include_path=folders, **options)
+    program = Program(path.read_text(encoding="utf-8-sig"), "c++", settings)
+    return bytes(program.compile("cubin", logs=log).code)
+
+
+def cubin(path: Path, arch: str, defines: Mapping[str, int]) -> bytes:
+    """Machine code for every kernel in the file."""
+    from cuda.bindings import nvrtc
+
+    options = _options(arch, defines)
+    key = (source_texts(path), options, nvrtc.nvrtcVersion()[1:])
+    return cached(path.stem, key, ".cubin", lambda: _compile(path.resolve(), options))
+
+
+def resource_report(path: Path, arch: str, defines: Mapping[str, int]) -> str:
+    """The compiler's warnings, and each kernel's registers, spills and static shared memory."""
+    log = io.StringIO()
+    # NVRTC's own cache would skip the assembler, and its report with it.
+    options = _options(arch, defines) | {"ptxas_options": ["-v"], "no_cache": True}
+    _compile(path.resolve(), options, log)
+    noise = ("bytes gmem", "Compile time", "Function properties")
+    lines = log.getvalue().replace("\0", "").strip().splitlines()
+    return "\n".join(line for line in lines if not any(word in line for word in noise))
+
+
+if __name__ == "__main__":
+    if len(sys.argv) < 2:
+        sys.exit(__doc__)
+    pairs = (argument.split("=") for argument in sys.argv[2:])
+    report = resource_report(Path(sys.argv[1]), "sm_90a", {k: int(v) for k, v in pairs})
+    sys.stdout.write(report + "\n")
