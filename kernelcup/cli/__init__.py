@@ -1,0 +1,1 @@
+"""Commands and terminal tables: the only code that prints."""

@@ -1,0 +1,67 @@
+"""Flags that several commands take, and how FILE and -p choose each other."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelcup import shipped
+from kernelcup.errors import UsageError
+from kernelcup.problem import Problem, load_problem
+from kernelcup.submission import Submission
+
+ProblemFlag = Annotated[
+    str | None,
+    typer.Option(
+        "--problem",
+        "-p",
+        help="A built-in name or a problem folder. Default: the file's #!POPCORN line, else eigh.",
+    ),
+]
+DeviceFlag = Annotated[str, typer.Option("--device", help="auto, cpu, cuda or cuda:N.")]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, nothing else.")]
+
+
+def _sampling(name: str, text: str, least: float) -> object:
+    return typer.Option(name, help=text, min=least, rich_help_panel="Sampling")
+
+
+def _limit(name: str, text: str, least: float) -> object:
+    return typer.Option(name, help=text, min=least, rich_help_panel="Limits")
+
+
+BudgetFlag = Annotated[float, _sampling("--budget", "Seconds to spend on each ranked case.", 0)]
+PrecisionFlag = Annotated[
+    float, _sampling("--precision", "Stop early once the interval is within this share.", 0)
+]
+MinCallsFlag = Annotated[int, _sampling("--min-calls", "Timed calls for each case, at least.", 3)]
+MaxCallsFlag = Annotated[int, _sampling("--max-calls", "Timed calls for each case, at most.", 3)]
+TimeoutFlag = Annotated[
+    float | None, _limit("--timeout", "Seconds inside the submission. Default: task.yml's.", 0.001)
+]
+MemoryFlag = Annotated[int, _limit("--max-memory", "Host memory in the sandbox, in MB.", 1)]
+ProcessesFlag = Annotated[int, _limit("--max-processes", "Threads in the sandbox.", 1)]
+FileSizeFlag = Annotated[int, _limit("--max-file", "Files written in the sandbox, in MB.", 1)]
+LogSizeFlag = Annotated[float, _limit("--max-log", "Printed output, in MB.", 0.001)]
+
+
+def problem_for(submission: Submission, flag: str | None) -> Problem:
+    return load_problem(flag or submission.directive("leaderboard") or shipped.DEFAULT_PROBLEM)
+
+
+def choose(file: Path | None, flag: str | None) -> tuple[Problem, Submission]:
+    """With no FILE: ./submission.py, or our entry if that is missing or for another problem."""
+    if file:
+        submission = Submission.read(file)
+        return problem_for(submission, flag), submission
+    local = Submission.read(Path("submission.py")) if Path("submission.py").is_file() else None
+    if local and not flag:
+        return problem_for(local, None), local
+    problem = load_problem(flag or shipped.DEFAULT_PROBLEM)
+    named = local.directive("leaderboard") if local else None
+    if local and (named or problem.name).lower() == problem.name.lower():
+        return problem, local
+    entry = shipped.our_entry(problem.name) or problem.starter
+    if entry is None:
+        raise UsageError(f"there is no submission.py for {problem.name} here; name a file")
+    return problem, Submission.read(entry)

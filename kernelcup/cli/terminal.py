@@ -1,0 +1,72 @@
+"""What every command's output shares: consoles, safe text, times and live progress."""
+
+import contextlib
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from kernelcup.judge import Progress
+from kernelcup.result import Status
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPE_WIDTH = 160
+
+
+def console(*, stderr: bool = False) -> Console:
+    """Never reads markup, so users' text stays text. Style with `rich.text.Text`."""
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if made.no_color:  # Left to itself, rich keeps bold and dim under NO_COLOR.
+        made = Console(stderr=stderr, markup=False, highlight=False, emoji=False, color_system=None)
+    if not made.is_terminal:
+        made.width = max(made.width, _PIPE_WIDTH)
+    return made
+
+
+def plain(text: str) -> str:
+    """Spells out control characters, other than tab and newline, that a terminal would obey."""
+    return _CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def print_error(message: str) -> None:
+    console(stderr=True).print(Text.assemble(("error: ", "red"), plain(message)), soft_wrap=True)
+
+
+def print_json(document: Any) -> None:
+    json.dump(document, sys.stdout, allow_nan=False)
+    print()
+
+
+def format_time(seconds: float) -> str:
+    """Three significant digits, in the unit that fits."""
+    seconds = float(f"{seconds:.3g}")
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    value = seconds * scale
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def status_text(status: Status) -> Text:
+    return Text(status.value, "green" if status is Status.PASSED else "bold red")
+
+
+@contextlib.contextmanager
+def live_progress() -> Iterator[Callable[[Progress], None]]:
+    """A callback for `evaluate`: one live line on standard error, or only notices in a pipe."""
+    errors = console(stderr=True)
+    live = errors.is_terminal and not errors.no_color
+    # Each redraw takes CPU time from a run on the CPU, so there are few.
+    spinner = errors.status("starting", refresh_per_second=4)
+
+    def show(step: Progress) -> None:
+        if step.notice:
+            errors.print(plain(step.text), soft_wrap=True)
+        elif live:
+            count = f"[{step.done + 1}/{step.total}] " if step.total else ""
+            spinner.update(Text(count + plain(step.text), no_wrap=True, overflow="ellipsis"))
+
+    with spinner if live else contextlib.nullcontext():
+        yield show

@@ -1,0 +1,231 @@
+"""A problem: a folder in GPU MODE's format, read and checked without running any of its code."""
+
+import functools
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import yaml
+
+from kernelcup import shipped
+from kernelcup.errors import ProblemError
+from kernelcup.spec import Spec, is_spec_value, without_seed
+
+_SUBMISSION = "@SUBMISSION@"
+_MAX_TASK_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The cases for one kind of device."""
+
+    tests: tuple[Spec, ...]
+    benchmarks: tuple[Spec, ...]
+    sweep: tuple[Spec, ...]
+    """Each ranked case under each of task.yml's `sweep` overrides, without repeats or seeds."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    name: str
+    folder: Path
+    description: str
+    files: dict[str, bytes]
+    """What is staged beside the submission, by name."""
+    gpu: Cases
+    cpu: Cases
+    ranking_by: str
+    test_timeout: float
+    benchmark_timeout: float
+    ranked_timeout: float
+    seed_bits: int
+    baseline: str | None
+    """The stem of the entry that speed-ups are measured against."""
+    reports: dict[str, tuple[int, ...]]
+    """Extra scores, each over these indices of the GPU's benchmarks."""
+    config: dict[str, Any]
+    """task.yml as written, for the keys that the judge has no use for."""
+
+    def cases(self, device_type: str) -> Cases:
+        return self.cpu if device_type == "cpu" else self.gpu
+
+    @functools.cached_property
+    def version(self) -> str:
+        """A hash of what decides verdicts and times; the description and starter are left out."""
+        own_eval = self.config.get("config", {}).get("main")
+        files = {
+            name: hashlib.sha256(_normalised(content)).hexdigest()
+            for name, content in self.files.items()
+            if name != own_eval
+        }
+        cases = [vars(self.gpu), vars(self.cpu)]
+        timeouts = [self.test_timeout, self.benchmark_timeout, self.ranked_timeout]
+        facts = [files, cases, self.ranking_by, timeouts, self.seed_bits]
+        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
+
+    @property
+    def starter(self) -> Path | None:
+        template = self.config.get("templates", {}).get("Python")
+        candidates = [self.folder / name for name in ("submission.py", template) if name]
+        return next(filter(Path.is_file, candidates), None)
+
+    @property
+    def baseline_entry(self) -> Path | None:
+        path = shipped.ENTRIES / self.name / f"{self.baseline}.py"
+        return path if self.baseline and path.is_file() else None
+
+    def portable_files(self) -> dict[str, bytes]:
+        """A self-contained folder's files. Written out anywhere, they load as the same version."""
+        listed = [{"name": name, "source": name} for name in self.files]
+        task = yaml.safe_dump({**self.config, "files": listed}, sort_keys=False)
+        return {**self.files, "task.yml": task.encode()}
+
+
+def load_problem(name_or_folder: str | Path) -> Problem:
+    """Takes a built-in name, in any letter case, or a folder. Raises `ProblemError`."""
+    folder = _find_folder(name_or_folder)
+    path = folder / "task.yml"
+    try:
+        return _build(folder, _read_task(path))
+    except ProblemError as error:
+        raise ProblemError(f"{path}: {error}") from None
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether a relative path stays inside the folder that it is staged in."""
+    path = PurePosixPath(name)
+    return (
+        bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
+    )
+
+
+def _normalised(content: bytes) -> bytes:
+    return content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+
+
+def _find_folder(wanted: str | Path) -> Path:
+    names = shipped.problem_names()
+    if isinstance(wanted, str) and wanted.lower() in names:
+        return shipped.PROBLEMS / wanted.lower()
+    folder = Path(wanted).expanduser().resolve()
+    if folder.name == "task.yml":
+        folder = folder.parent
+    if not folder.is_dir():
+        raise ProblemError(
+            f"unknown problem {str(wanted)!r}: give a folder, or one of {', '.join(names)}"
+        )
+    return folder
+
+
+def _read_task(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _MAX_TASK_BYTES:
+            raise ProblemError("over the limit of 1 MB")
+        config = yaml.safe_load(path.read_bytes())
+    except OSError as error:
+        raise ProblemError(error.strerror) from None
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise ProblemError(f"{line}not valid YAML ({error.problem})") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise ProblemError(f"not valid YAML ({error})") from None
+    if not isinstance(config, dict):
+        raise ProblemError("must be a mapping with keys such as tests and benchmarks")
+    return {key: value for key, value in config.items() if value is not None}
+
+
+def _get(config: dict[str, Any], key: str, kind: type, default: Any) -> Any:
+    value = config.get(key, default)
+    if value is not default and not isinstance(value, kind):
+        noun = {list: "list", dict: "mapping", str: "string"}[kind]
+        raise ProblemError(f"{key} must be a {noun}")
+    return value
+
+
+def _number(config: dict[str, Any], key: str, default: int, most: int) -> float:
+    value = config.get(key, default)
+    if type(value) not in (int, float) or not 0 < value <= most:
+        raise ProblemError(f"{key} must be a number above 0 and up to {most}")
+    return float(value)
+
+
+def _specs(config: dict[str, Any], key: str, default: tuple[Spec, ...] = ()) -> tuple[Spec, ...]:
+    specs = _get(config, key, list, default)
+    for index, spec in enumerate(specs):
+        if not isinstance(spec, dict):
+            raise ProblemError(f"{key}[{index}] must be a mapping of parameters to values")
+        for name, value in spec.items():
+            if not (isinstance(name, str) and is_spec_value(value)):
+                raise ProblemError(f"{key}[{index}].{name} must be a number, word, boolean or list")
+    return tuple(specs)
+
+
+def _cases(tests: tuple[Spec, ...], ranked: tuple[Spec, ...], overrides: tuple[Spec, ...]) -> Cases:
+    crossed = (without_seed(case | change) for case in ranked for change in overrides or ({},))
+    distinct = {json.dumps(spec, sort_keys=True): spec for spec in crossed}
+    return Cases(tests, ranked, tuple(distinct.values()))
+
+
+def _files(folder: Path, config: dict[str, Any]) -> dict[str, bytes]:
+    own = [path.name for path in sorted(folder.glob("*.py"))]
+    files = {}
+    for index, item in enumerate(_get(config, "files", list, [{"name": name} for name in own])):
+        name = item.get("name") if isinstance(item, dict) else None
+        if not isinstance(name, str) or not isinstance(source := item.get("source", name), str):
+            raise ProblemError(f"files[{index}] needs a name and a source")
+        if not is_safe_name(name):
+            raise ProblemError(
+                f"files[{index}].name {name!r} would land outside the staging folder"
+            )
+        if source == _SUBMISSION or name == "submission.py":
+            continue
+        try:
+            files[name] = (folder / source).read_bytes()
+        except OSError as error:
+            raise ProblemError(f"files[{index}].source {source!r}: {error.strerror}") from None
+    if "reference.py" not in files:
+        raise ProblemError("the problem's files include no reference.py")
+    return files
+
+
+def _reports(config: dict[str, Any], count: int) -> dict[str, tuple[int, ...]]:
+    reports = {}
+    for index, item in enumerate(_get(config, "report", list, [])):
+        chosen = item.get("benchmarks") if isinstance(item, dict) else None
+        valid = isinstance(chosen, list) and all(type(i) is int and 0 <= i < count for i in chosen)
+        if not (valid and chosen and "name" in item):
+            raise ProblemError(
+                f"report[{index}] needs a name, and benchmarks from 0 to {count - 1}"
+            )
+        reports[str(item["name"])] = tuple(chosen)
+    return reports
+
+
+def _build(folder: Path, config: dict[str, Any]) -> Problem:
+    tests, ranked, overrides = (_specs(config, key) for key in ("tests", "benchmarks", "sweep"))
+    if not (tests or ranked):
+        raise ProblemError("has neither tests nor benchmarks")
+    small = _get(config, "cpu", dict, {})
+    ranking_by = _get(config, "ranking_by", str, "last").lower()
+    if ranking_by not in ("last", "mean", "geom"):
+        raise ProblemError(f"ranking_by must be last, mean or geom, not {ranking_by!r}")
+    for key in ("config", "templates"):
+        _get(config, key, dict, None)
+    return Problem(
+        name=folder.name,
+        folder=folder,
+        description=_get(config, "description", str, "").strip(),
+        files=_files(folder, config),
+        gpu=_cases(tests, ranked, overrides),
+        cpu=_cases(_specs(small, "tests", tests), _specs(small, "benchmarks", ranked), overrides),
+        ranking_by=ranking_by,
+        test_timeout=_number(config, "test_timeout", 180, 86_400),
+        benchmark_timeout=_number(config, "benchmark_timeout", 180, 86_400),
+        ranked_timeout=_number(config, "ranked_timeout", 180, 86_400),
+        seed_bits=int(_number(config, "seed_bits", 31, 31)),
+        baseline=_get(config, "baseline", str, None),
+        reports=_reports(config, len(ranked)),
+        config=config,
+    )

@@ -1,0 +1,60 @@
+"""A case's parameters, and their one-line form `batch: 3; n: 48; seed: 9`."""
+
+import json
+from typing import Any
+
+import yaml
+
+from kernelcup.errors import UsageError
+
+Spec = dict[str, Any]
+"""Keyword arguments of `generate_input`: numbers, strings, booleans, None and lists of them."""
+
+
+def is_spec_value(value: Any, depth: int = 2) -> bool:
+    if isinstance(value, list):
+        return depth > 0 and len(value) <= 1000 and all(is_spec_value(v, depth - 1) for v in value)
+    if isinstance(value, float):
+        return abs(value) < float("inf")
+    return value is None or isinstance(value, int | str)
+
+
+def _parse_value(text: str) -> Any:
+    # JSON first: YAML 1.1 takes 1e-3 for a string.
+    try:
+        return json.loads(text)
+    except ValueError:
+        return yaml.safe_load(text.replace("(", "[").replace(")", "]"))
+
+
+def parse_spec(text: str) -> Spec:
+    spec: Spec = {}
+    for part in filter(str.strip, text.split(";")):
+        key, _, written = (piece.strip() for piece in part.partition(":"))
+        if not (key.isidentifier() and written):
+            raise UsageError(f"{part.strip()!r} in the case is not of the form 'key: value'")
+        if key in spec:
+            raise UsageError(f"the case gives {key!r} twice")
+        try:
+            spec[key] = _parse_value(written)
+        except (yaml.YAMLError, ValueError, RecursionError):
+            raise UsageError(f"cannot read the value of {key!r} in the case") from None
+        if not is_spec_value(spec[key]):
+            raise UsageError(f"{key!r} in the case must be a number, word, boolean or list")
+    if not spec:
+        raise UsageError("the case is empty; write it as 'key: value; key: value'")
+    return spec
+
+
+def format_spec(spec: Spec) -> str:
+    """The inverse of `parse_spec`."""
+
+    def written(value: Any) -> str:
+        is_word = isinstance(value, str) and value.isidentifier() and _parse_value(value) == value
+        return value if is_word else json.dumps(value)
+
+    return "; ".join(f"{key}: {written(value)}" for key, value in spec.items())
+
+
+def without_seed(spec: Spec) -> Spec:
+    return {key: value for key, value in spec.items() if key != "seed"}

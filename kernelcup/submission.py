@@ -1,0 +1,52 @@
+"""A candidate file, as the judge takes it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from kernelcup.errors import UsageError
+
+MAX_SOURCE_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Submission:
+    name: str
+    """What tables call it."""
+    source: str
+    """With no byte-order mark, and with Unix line ends."""
+    folder: Path | None = None
+    """Where it was read from. Outside the sandbox it may import its neighbours there."""
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    """More files to stage beside it, by relative path."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Variables to set in its runner, inside the sandbox too."""
+    library: Mapping[str, bytes] | None = None
+    """A snapshot to run against in place of kernelcup/kernels, by path relative to that."""
+
+    @classmethod
+    def from_bytes(cls, name: str, content: bytes, folder: Path | None = None) -> Self:
+        if len(content) > MAX_SOURCE_BYTES:
+            raise UsageError(f"{name} is over the limit of 1 MB")
+        try:
+            text = content.decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise UsageError(f"{name} is not UTF-8 (byte {error.start}); save it as that") from None
+        return cls(name, re.sub(r"\r\n?", "\n", text), folder)
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            with path.open("rb") as file:
+                content = file.read(MAX_SOURCE_BYTES + 1)
+        except OSError as error:
+            raise UsageError(f"cannot read {path}: {error.strerror}") from None
+        return cls.from_bytes(path.name, content, path.resolve().parent)
+
+    def directive(self, key: str) -> str | None:
+        """The value of a `#!POPCORN key value` line; `key` is `leaderboard` or `gpu`."""
+        pattern = rf"^[ \t]*#[ \t]*!POPCORN[ \t]+{key}s?[ \t]+(\S+)"
+        found = re.search(pattern, self.source, re.IGNORECASE | re.MULTILINE)
+        return found[1] if found else None
