@@ -1,0 +1,1 @@
+"""The batched symmetric eigensolver. docs/eigh.md explains its routes."""

@@ -1,0 +1,44 @@
+"""A short cut for involutions: symmetric matrices with A² ≈ I, whose eigenvalues are all near ±1.
+
+The columns of A ± I, twice the projectors onto the two eigenspaces, are eigenvectors. So one
+reflector turns e₀ into an eigenvector, and leaves a smaller involution that is known without a
+matrix-vector product. Taking at each step the sign of the diagonal entry, the whole reduction is
+the factorisation A + S = C·S·Cᵀ, with S a diagonal of signs: no pivot is below 1, and the ranks
+need not be known. The reflectors are the columns of C + √2·I, and the eigenvalues are S.
+
+Nothing is taken on trust. Each matrix's answer is measured against the gates of
+`precision="fast"`, and those that miss them go to the general solver.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from kernelcup.kernels.eigensolver.involution import plain
+
+Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
+
+# The short cut runs on the whole batch, so it loses when many matrices must be solved again.
+LEAST_SHARE = 2 / 3
+# A row of an involution has length 1. This is far above rounding, and about what the gates allow.
+LENGTH_TOLERANCE = 2e-3
+# The share of each gate that an accepted answer may use; the rest covers the test's own rounding.
+ACCEPTED_SHARE = 0.75
+
+
+def likely(a: Tensor) -> bool:
+    """Whether most of the batch may be involutions. Reads one row of each, and waits for it."""
+    if a.is_cuda and torch.cuda.is_current_stream_capturing():
+        return False
+    lengths = torch.linalg.vector_norm(a[:, -1], dim=-1).cpu().numpy()
+    return (abs(lengths - 1) < LENGTH_TOLERANCE).sum() >= LEAST_SHARE * len(a)
+
+
+def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
+    """(L, Q) for any contiguous fp32 [batch, n, n], from its lower triangle."""
+    values, vectors, share = plain.attempt(a)
+    rejected = (~(share <= ACCEPTED_SHARE)).nonzero().flatten()  # NaN is rejected too
+    if len(rejected):
+        values[rejected], vectors[rejected] = general(a[rejected])
+    return values, vectors
