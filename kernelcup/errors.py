@@ -9,5 +9,5 @@ class ProblemError(UsageError):
     """A problem folder that is broken, or that cannot run here."""
 
 
-class RecordError(UsageError):
+class RecordError(UsageError, ValueError):
     """JSON that is not the record it should be."""

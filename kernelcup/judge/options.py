@@ -19,13 +19,14 @@ class Sandbox(enum.StrEnum):
 @dataclass(frozen=True)
 class Limits:
     timeout_s: float | None = None
-    """Time inside the submission over the whole run. None takes task.yml's for the mode."""
+    """Time in the submission for each phase: tests, sweep, benchmarks. None takes task.yml's."""
     memory_mb: int = 32_768
     """Host memory of the runner and its children. This and the next two need the sandbox."""
     processes: int = 1024
     """Processes and threads."""
     file_mb: int = 1024
     log_mb: float = 16
+    output_mb: float = 8192
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,22 @@
+description: |
+  Not a competition: plain operations whose times run from 5 µs to 100 ms on an H100, to measure
+  the judge with. `add` sums two n × n matrices; `matmul` multiplies them, `repeats` times over.
+
+tests:
+  - {operation: add, n: 64}
+  - {operation: matmul, n: 256}
+
+benchmarks:
+  - {operation: add, n: 64}
+  - {operation: add, n: 2048}
+  - {operation: matmul, n: 2048}
+  - {operation: add, n: 8192}
+  - {operation: matmul, n: 4096}
+  - {operation: matmul, n: 7168}
+
+cpu:
+  benchmarks:
+    - {operation: add, n: 64}
+    - {operation: matmul, n: 256}
+
+ranking_by: geom

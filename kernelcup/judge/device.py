@@ -1,0 +1,111 @@
+"""Describes the device that this process sees, and watches a GPU for what would spoil a time."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import psutil
+import pynvml
+import torch
+
+import kernelcup
+from kernelcup.result import Device
+
+# NVML's reasons for lowered clocks, without idling and clocks that someone set on purpose.
+_THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
+_KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+
+
+def describe() -> Device:
+    versions = {
+        "kernelcup": kernelcup.__version__,
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+    }
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        versions["triton"] = importlib.metadata.version("triton")
+    if not torch.cuda.is_available():
+        model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.M)
+        return Device(
+            name=model[1] if model else "CPU",
+            arch=platform.machine(),
+            num_cu=len(os.sched_getaffinity(0)),
+            type="cpu",
+            memory_bytes=psutil.virtual_memory().total,
+            versions=versions,
+        )
+    return describe_gpu(torch.cuda.get_device_properties(0), torch.version.hip, versions)
+
+
+def describe_gpu(
+    properties: Any, hip: str | None, versions: dict[str, str], kfd_nodes: Path = _KFD_NODES
+) -> Device:
+    # Two transfers a clock; torch gives the clock in kHz and the bus in bits.
+    peak = 2e3 * properties.memory_clock_rate * properties.memory_bus_width / 8
+    return Device(
+        name=properties.name,
+        arch=properties.gcnArchName.split(":")[0]
+        if hip
+        else f"sm_{properties.major}{properties.minor}",
+        num_cu=properties.multi_processor_count,
+        num_chiplets=_amd_chiplets(properties.pci_bus_id, kfd_nodes) if hip else 1,
+        memory_bytes=properties.total_memory,
+        versions=versions | ({"rocm": hip} if hip else {"cuda": str(torch.version.cuda)}),
+        peak_bytes_per_s=peak or None,
+    )
+
+
+def _amd_chiplets(pci_bus: int, kfd_nodes: Path) -> int:
+    """The kernel driver's count of compute dies. NVIDIA's driver gives no such figure."""
+    for path in sorted(kfd_nodes.glob("*/properties")):
+        with contextlib.suppress(PermissionError):  # A container sees only its own cards.
+            node = {key: int(n) for key, n in map(str.split, path.read_text().splitlines())}
+            if node.get("simd_count") and node["location_id"] >> 8 == pci_bus:
+                return node.get("num_xcc", 1)
+    return 1
+
+
+class Monitor:
+    """Asks NVML between cases. Where NVML is missing or says nothing, so does this."""
+
+    def __init__(self, uuid: str) -> None:
+        self.versions: dict[str, str] = {}
+        self.clocks: dict[str, int] = {}
+        self._handle = None
+        self._foreign = 0
+        self._throttles: set[str] = set()
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            self.versions["driver"] = pynvml.nvmlSystemGetDriverVersion()
+            self._handle = pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}")
+
+    def look(self, own_processes: int) -> None:
+        """Processes are counted, because in a container NVML's process ids are not ours."""
+        if self._handle is None:
+            return
+        with contextlib.suppress(pynvml.NVMLError):
+            running = len(pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle))
+            self._foreign = max(self._foreign, running - own_processes)
+        with contextlib.suppress(pynvml.NVMLError):
+            reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._handle)
+            self._throttles |= {name for bits, name in _THROTTLES.items() if reasons & bits}
+        with contextlib.suppress(pynvml.NVMLError):
+            self.clocks = {
+                "sm_mhz": pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_SM),
+                "max_sm_mhz": pynvml.nvmlDeviceGetMaxClockInfo(self._handle, pynvml.NVML_CLOCK_SM),
+                "memory_mhz": pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_MEM),
+            }
+
+    @property
+    def warnings(self) -> list[str]:
+        found = []
+        if self._foreign:
+            who = "another process" if self._foreign == 1 else f"{self._foreign} other processes"
+            found.append(f"{who} used the GPU during the run, so times may be too long")
+        if self._throttles:
+            found.append(f"the GPU throttled during the run: {', '.join(sorted(self._throttles))}")
+        return found

@@ -1,0 +1,104 @@
+"""Reads what a runner sends. Every byte of it may be hostile."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from kernelcup.judge.verdict import Failure, forged
+from kernelcup.result import Status
+from kernelcup.runner import layout
+from kernelcup.runner.memory import SPACES, Buffer
+
+_MAX_DIMENSIONS = 16
+_MAX_EXTENT = 1 << 40
+_DTYPES = {
+    name: dtype
+    for dtype in vars(torch).values()
+    if isinstance(dtype, torch.dtype)
+    and not (name := str(dtype).removeprefix("torch.")).startswith("q")
+}
+
+
+def parse_reply(message: bytes) -> dict[str, Any]:
+    try:
+        reply = json.loads(message.decode())
+    except (ValueError, RecursionError):
+        raise forged("a message that is not JSON") from None
+    if not isinstance(reply, dict):
+        raise forged("a message that is not an object")
+    return reply
+
+
+def read_seconds(value: Any) -> float:
+    if type(value) is not float or not 0 <= value < 1e6:
+        raise forged("a time that is not a number of seconds")
+    return max(value, 1e-9)
+
+
+def read_sizes(value: Any) -> dict[str, int]:
+    if not (isinstance(value, dict) and all(_is_extent(value.get(space)) for space in SPACES)):
+        raise forged("sizes that are not byte counts")
+    return {space: value[space] for space in SPACES if value[space]}
+
+
+def _is_extent(value: Any) -> bool:
+    return type(value) is int and 0 <= value <= _MAX_EXTENT
+
+
+class OutputReader:
+    """Rebuilds an output over the judge's own copy of the first `sizes` bytes of each buffer."""
+
+    def __init__(
+        self, buffers: Mapping[str, Buffer], sizes: Mapping[str, int], max_bytes: int
+    ) -> None:
+        self._buffers = buffers
+        self._sizes = sizes
+        self._bytes_left = max_bytes
+        self._values_left = layout.MAX_VALUES
+        self.tensor_count = 0
+
+    def read(self, node: Any, depth: int = 0) -> Any:
+        self._values_left -= 1
+        if self._values_left < 0:
+            raise Failure(Status.WRONG, f"the output holds over {layout.MAX_VALUES} values")
+        if depth > 2 * layout.MAX_DEPTH:
+            raise forged("an output that is nested too deeply")
+        match node:
+            case None | bool() | int() | float() | str():
+                return node
+            case {"tensor": [str(space), offset, str(dtype), list(shape), list(strides)]}:
+                return self._tensor(layout.Slot(space, offset, dtype, shape, strides))
+            case {"tuple": list(items)}:
+                return tuple(self.read(item, depth + 1) for item in items)
+            case {"list": list(items)}:
+                return [self.read(item, depth + 1) for item in items]
+            case {"dict": [{"list": list()} as keys, {"list": list()} as values]}:
+                parts = self.read(keys, depth + 1), self.read(values, depth + 1)
+                try:
+                    return dict(zip(*parts, strict=True))
+                except (TypeError, ValueError):
+                    raise forged("a dict that cannot be built") from None
+        raise forged("an output of no known form")
+
+    def _tensor(self, slot: layout.Slot) -> torch.Tensor:
+        if (
+            slot.space not in (SPACES if torch.cuda.is_available() else ("cpu",))
+            or slot.dtype not in _DTYPES
+            or not len(slot.shape) == len(slot.strides) <= _MAX_DIMENSIONS
+            or not all(map(_is_extent, [slot.offset, *slot.shape, *slot.strides]))
+            or slot.offset % layout.ALIGNMENT
+        ):
+            raise forged("a tensor with an impossible layout")
+        itemsize = _DTYPES[slot.dtype].itemsize
+        size = layout.span(slot.shape, slot.strides) * itemsize
+        if size and slot.offset + size > self._sizes.get(slot.space, 0):
+            raise forged("a tensor that reaches outside its buffer")
+        # With strides of 0 a few bytes could pose as a tensor too large for any checker.
+        self._bytes_left -= math.prod(max(extent, 1) for extent in slot.shape) * itemsize
+        if self._bytes_left < 0:
+            raise Failure(Status.WRONG, "the output's shapes are over the limit of --max-output")
+        self.tensor_count += 1
+        return layout.view(slot, self._buffers)

@@ -1,0 +1,163 @@
+"""A runner's process, from the judge's side: start it, talk to it, and say how it ended."""
+
+import contextlib
+import os
+import pickle
+import re
+import signal
+import socket
+import subprocess
+import time
+from typing import Any
+
+from kernelcup.judge.client import python_command
+from kernelcup.judge.log import Log
+from kernelcup.judge.options import Options
+from kernelcup.judge.staging import Stage
+from kernelcup.judge.verdict import Failure, forged
+from kernelcup.result import Status
+from kernelcup.runner.channel import Channel, ChannelClosed, MessageTooLong
+
+_MAX_REPLY_BYTES = 1 << 20
+_START_TIMEOUT_S = 300.0
+_LIVENESS_S = 0.25
+_SIGNAL_CAUSES = {
+    signal.SIGSEGV: "a segmentation fault",
+    signal.SIGABRT: "an abort",
+    signal.SIGKILL: "a kill signal, which usually means that the machine ran out of memory",
+}
+
+
+class Remote:
+    def __init__(self, stage: Stage, options: Options) -> None:
+        self.stage = stage
+        self._options = options
+        self.allow(_START_TIMEOUT_S, "start-up")
+        messages, their_messages = socket.socketpair()
+        self._descriptors, their_descriptors = socket.socketpair()
+        self._descriptors.setblocking(False)
+        self.channel = Channel(messages, _MAX_REPLY_BYTES)
+        printed, their_output = os.pipe()
+        inherited = [their_messages.fileno(), their_descriptors.fileno()]
+        command = [*options.wrapper, *python_command("kernelcup.runner.program")]
+        command += map(str, inherited)
+        environment = {**os.environ, "PYTHONUNBUFFERED": "1", **stage.submission.environment}
+        self._process = subprocess.Popen(
+            command,
+            cwd=stage.folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=their_output,
+            stderr=their_output,
+            pass_fds=inherited,
+            start_new_session=True,
+        )
+        their_messages.close()
+        their_descriptors.close()
+        os.close(their_output)
+        self.log = Log(printed, options.limits.log_mb * 1e6, self._kill)
+        self.isolation: tuple[str, ...] = ()
+        self.warnings: list[str] = []
+
+    def allow(self, seconds: float, purpose: str) -> None:
+        """Sets the time that may be spent waiting for the runner from now on."""
+        self._allowed_s = self._left_s = seconds
+        self._purpose = purpose
+
+    def ask(self, *request: Any) -> bytes:
+        return self.exchange(pickle.dumps(request))
+
+    def exchange(self, message: bytes) -> bytes:
+        asked = time.monotonic()
+        deadline = asked + self._left_s
+        try:
+            self.channel.send(message, deadline)
+            reply = self._receive(deadline)
+        except TimeoutError:
+            raise self._timed_out() from None
+        except ChannelClosed:
+            raise self._ended() from None
+        except MessageTooLong as error:
+            raise forged(str(error)) from None
+        self._left_s -= time.monotonic() - asked
+        return reply
+
+    def send_descriptor(self, descriptor: int) -> None:
+        try:
+            socket.send_fds(self._descriptors, [b"."], [descriptor])
+        except OSError:
+            raise self._ended() from None
+
+    def raised(self, reply: dict[str, Any]) -> Failure:
+        """The failure for an exception that the runner reports."""
+        if self.log.flooded:
+            return self._ended()
+        return Failure(Status.ERROR, self.stage.shorten(str(reply["error"])[:8000]))
+
+    def stop(self) -> None:
+        self.channel.close()
+        self._descriptors.close()
+        if self._options.wrapper:  # A profiler writes its report as the runner exits.
+            self._exits_within(60)
+        self._kill()
+        self._process.wait()
+        self.log.wait_for_end()
+
+    def _receive(self, deadline: float) -> bytes:
+        while True:
+            try:
+                return self.channel.receive(min(deadline, time.monotonic() + _LIVENESS_S))
+            except TimeoutError:
+                if time.monotonic() >= deadline:
+                    raise
+                if self._exits_within(0):  # A child that it forked still holds the socket.
+                    raise ChannelClosed from None
+
+    def _exits_within(self, seconds: float) -> bool:
+        """Does not reap the process, so that its group's id stays ours until `stop`."""
+        deadline = time.monotonic() + seconds
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
+        while self._process.returncode is None and not os.waitid(
+            os.P_PID, self._process.pid, flags
+        ):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.01)
+        return True
+
+    def _kill(self, how: signal.Signals = signal.SIGKILL) -> None:
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, how)
+
+    def _timed_out(self) -> Failure:
+        self._kill(signal.SIGUSR1)
+        self._exits_within(0.3)
+        self._kill()
+        self.stop()
+        cause = f"over the time limit of {self._allowed_s:g} s for {self._purpose} (--timeout)"
+        return Failure(Status.TIMEOUT, cause + self._last_stack())
+
+    def _ended(self) -> Failure:
+        exited = self._exits_within(5)
+        self.stop()
+        code = self._process.returncode
+        if self.log.flooded:
+            cause = f"printed more than the limit of {self._options.limits.log_mb:g} MB (--max-log)"
+        elif not exited:
+            cause = "the submission closed the runner's line to the judge"
+        elif code < 0:
+            how = _SIGNAL_CAUSES.get(-code, f"signal {-code} ({signal.strsignal(-code)})")  # type: ignore[call-overload]
+            cause = f"the runner died of {how}"
+        else:
+            cause = f"the submission made the runner exit, with code {code}"
+        return Failure(Status.ERROR, cause + self._last_stack())
+
+    def _last_stack(self) -> str:
+        """The submission's frames in the last stack that faulthandler printed."""
+        stacks = re.findall(
+            r"^(?:Current thread|Stack) .*:\n((?:  File .*\n)+)", str(self.log.current), re.M
+        )
+        lines = stacks[-1].splitlines() if stacks else []
+        own = [line for line in lines if not re.search(r'kernelcup/runner/|"<', line)]
+        return self.stage.shorten("".join(f"\n{line}" for line in reversed(own[:8])))

@@ -1,0 +1,100 @@
+"""What one submission has done so far in a run, and the `Result` that this adds up to."""
+
+import dataclasses
+import statistics
+from dataclasses import dataclass, field
+
+from kernelcup import stats
+from kernelcup.judge.audit import Audit
+from kernelcup.judge.calibration import Calibration
+from kernelcup.judge.contestant import Contestant
+from kernelcup.judge.verdict import Failure
+from kernelcup.result import Case, Result, Secret, Status
+from kernelcup.spec import format_spec
+
+
+@dataclass
+class Scorecard:
+    contestant: Contestant
+    calibration: Calibration | None = None
+    status: Status = Status.PASSED
+    message: str = ""
+    """Of the first failure."""
+    failed_case: str = ""
+    retired: bool = False
+    cases: list[Case] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    library_files: tuple[str, ...] = ()
+
+    def fail(self, failure: Failure, *, secret: bool = False, failed_case: str = "") -> None:
+        if self.status is Status.PASSED:
+            self.status, self.failed_case = failure.status, failed_case
+            self.message = _withheld(failure.status) if secret else failure.message
+        if not failure.survivable:
+            self.retire()
+
+    def retire(self) -> None:
+        self.retired = True
+        self.contestant.remote.stop()
+
+    def with_times(self, case: Case, audit: Audit) -> Case:
+        samples = audit.charged_samples()
+        if not audit.agrees:
+            self.warnings.append(
+                f"on '{format_spec(case.spec)}' the judge's clock saw more than the runner's, so "
+                "the time is the judge's less the tolerance; is the machine busy?"
+            )
+        mean = stats.mean(samples)
+        return dataclasses.replace(
+            case,
+            time_s=mean.value,
+            low_s=mean.interval[0],
+            high_s=mean.interval[1],
+            median_s=statistics.median(samples),
+            std_s=statistics.stdev(samples),
+            slack_s=audit.slack_s,
+            samples_s=tuple(samples),
+        )
+
+    def result(self, frame: Result, seed: int, reports: dict[str, tuple[int, ...]]) -> Result:
+        """`frame` holds what the run's submissions have in common."""
+        remote = self.contestant.remote
+        result = dataclasses.replace(
+            frame,
+            file=remote.stage.submission.name,
+            status=self.status,
+            message=self.message,
+            cases=tuple(_blank(case) if case.secret else case for case in self.cases),
+            warnings=(*remote.warnings, *frame.warnings, *self.warnings),
+            isolation=remote.isolation,
+            library_files=self.library_files,
+            log=remote.stage.shorten(str(remote.log.public)),
+            secret=Secret(
+                seed=seed,
+                cases=tuple(case for case in self.cases if case.secret),
+                log=remote.stage.shorten(str(remote.log.secret)),
+                failed_case=self.failed_case,
+            ),
+        )
+        if not (result.passed and result.timed_cases):
+            return result
+        score, times = result.estimate, [case.estimate for case in result.timed_cases]
+        return dataclasses.replace(
+            result,
+            score_s=score.value,
+            score_low_s=score.interval[0],
+            score_high_s=score.interval[1],
+            subscores_s={
+                name: stats.score([times[index] for index in chosen], result.ranking_by).value
+                for name, chosen in reports.items()
+            },
+        )
+
+
+def _withheld(status: Status) -> str:
+    return f"{status} on a secret case; `kernelcup eval --mode sweep` runs every case it may be"
+
+
+def _blank(case: Case) -> Case:
+    message = "" if case.status is Status.PASSED else _withheld(case.status)
+    return Case(case.kind, {}, case.status, message, secret=True)

@@ -1,0 +1,48 @@
+"""Gives each runner a folder of its own, with the problem's files and the submission."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernelcup.errors import UsageError
+from kernelcup.problem import Problem, is_safe_name
+from kernelcup.submission import Submission
+
+
+@dataclass(frozen=True)
+class Stage:
+    submission: Submission
+    folder: Path
+    path: Path
+    """The file to import: the original where it may be, so that it finds its neighbours."""
+    snapshot: Path | None
+
+    def shorten(self, text: str) -> str:
+        """Calls files in a message what their author calls them."""
+        return text.replace(str(self.path), self.submission.name).replace(f"{self.folder}/", "")
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        if not is_safe_name(name):
+            raise UsageError(f"the file name {name!r} would land outside the staging folder")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+
+
+def stage(folder: Path, problem: Problem, submission: Submission, sandboxed: bool) -> Stage:
+    source = {"submission.py": submission.source.encode()}
+    write_files(folder, {**submission.files, **problem.files, **source})
+    snapshot = None
+    if submission.library is not None:
+        snapshot = folder / ".library"
+        write_files(snapshot / "kernels", {"__init__.py": b"", **submission.library})
+    original = None if sandboxed or submission.files else _unchanged_original(submission)
+    return Stage(submission, folder, original or folder / "submission.py", snapshot)
+
+
+def _unchanged_original(submission: Submission) -> Path | None:
+    if submission.folder is None:
+        return None
+    path = submission.folder / submission.name
+    return path if path.is_file() and Submission.read(path).source == submission.source else None
