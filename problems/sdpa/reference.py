@@ -8,8 +8,9 @@ import math
 from collections.abc import Iterator
 
 import torch
-from task import input_t, output_t
 from torch import Tensor
+
+from task import input_t, output_t
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 MASKINGS = ("none", "lengths", "ragged", "mask")

@@ -2,9 +2,10 @@
 """A starter for the sdpa problem: right on every case, and slow on most."""
 
 import torch
-from task import input_t, output_t
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
+
+from task import input_t, output_t
 
 MAX_BATCH = 65_535  # torch's fused kernels put the batch on a 16-bit grid axis
 

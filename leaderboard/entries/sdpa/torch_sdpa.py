@@ -7,10 +7,11 @@ On an H100 that is cuDNN, except for tiny sequences, where it is the memory-effi
 import math
 
 import torch
-from task import input_t, output_t
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
+
+from task import input_t, output_t
 
 MAX_BATCH = 65_535  # cuDNN and flash put the batch on a 16-bit grid axis
 TINY = 32

@@ -1,0 +1,49 @@
+"""The public attention function."""
+
+import torch
+from torch import Tensor
+
+from kernelcup.kernels.attention.call import Call, check
+from kernelcup.kernels.attention.operators import sdpa_operator
+from kernelcup.kernels.attention.routing import forward
+from kernelcup.kernels.attention.through_torch import through_torch
+
+
+def sdpa(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    mask: Tensor | None = None,
+    kv_lengths: Tensor | None = None,
+    causal: bool = False,
+    scale: float | None = None,
+    dropout_p: float = 0.0,
+) -> Tensor:
+    """softmax(scale · QKᵀ) · V, as a contiguous tensor of q's shape and dtype.
+
+    Args:
+        q: [B, Sq, Hq, D] in bf16, fp16 or fp32. Heads come after the sequence, unlike in torch.
+        k, v: [B, Skv, Hkv, D], with Hkv dividing Hq.
+        mask: bool [B, Sq, Skv]; True attends.
+        kv_lengths: int32 [B], in place of `mask`: how many keys each batch element has. Values are
+            clamped to [0, Skv], and what k and v hold past a length has no effect.
+        causal: query i attends to keys 0 to i.
+        scale: 1/√D unless given.
+        dropout_p: the share of attention weights to drop.
+
+    A row with nothing to attend to is zero. B may be any size, also one that depends on data under
+    `torch.compile(fullgraph=True)`.
+    """
+    if not 0 <= dropout_p < 1:
+        raise ValueError(f"dropout_p must be at least 0 and below 1, got {dropout_p}")
+    causal = bool(causal)
+    if torch.compiler.is_compiling():
+        seed = torch.randint(1 << 62, (), device="cpu") if dropout_p else None
+        return sdpa_operator(q, k, v, mask, kv_lengths, seed, causal, scale, dropout_p)
+
+    # Eager calls skip the operator: it costs host time, and its backward pass recomputes.
+    call = Call(q, k, v, mask, kv_lengths, causal, scale)
+    check(call)
+    needs_grad = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
+    return through_torch(call, dropout_p) if dropout_p or needs_grad else forward(call)

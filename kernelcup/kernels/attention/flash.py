@@ -1,0 +1,151 @@
+"""Flash attention in Triton, with split keys: the decoding kernel, and the one for any other shape.
+
+A program takes a tile of rows and streams one range of the keys past it. The rows are the queries
+of all the heads that share a key head, so grouped heads read K and V once. Where that leaves SMs
+idle, as in decoding, the keys are split over more programs and merge.py joins their results. A
+range ends at its element's length, so the keys past it are never read.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from kernelcup.kernels import jit
+from kernelcup.kernels.attention.call import Call
+from kernelcup.kernels.attention.merge import MAX_SPLITS, merge
+from kernelcup.kernels.attention.tiles import key_limit, offset, tile_size
+from kernelcup.kernels.attention.tuning import FlashTuning
+
+MAX_DIM = 256
+MIN_SPLIT_KEYS = 256  # below this a split's start and end cost more than it saves
+
+
+@triton.jit(do_not_specialize=["q_len", "kv_len", "kv_heads", "splits", "split_keys"])
+def _flash(
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    mask: tl.tensor | None,
+    lengths: tl.tensor | None,
+    out: tl.tensor,
+    q_strides: tl.tuple,
+    k_strides: tl.tuple,
+    v_strides: tl.tuple,
+    mask_strides: tl.tuple | None,
+    q_len: int,
+    kv_len: int,
+    kv_heads: int,
+    splits: int,
+    split_keys: int,
+    scale: float,
+    GROUP: tl.constexpr,
+    DIM: tl.constexpr,
+    CAUSAL: tl.constexpr,
+    SPLIT: tl.constexpr,
+    ROWS: tl.constexpr,
+    KEYS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+) -> None:
+    # Neighbouring programs share keys or, across heads, the same pages of memory.
+    program, tiles = tl.program_id(0), tl.cdiv(q_len * GROUP, ROWS)
+    tile, program = tiles - 1 - program % tiles, program // tiles
+    kv_head, program = program % kv_heads, program // kv_heads
+    split, element = program % splits, program // splits
+
+    row = tile * ROWS + tl.arange(0, ROWS)[:, None]
+    query, head = row // GROUP, kv_head * GROUP + row % GROUP
+    column = tl.arange(0, COLUMNS)[None, :]
+    in_q = (query < q_len) & (column < DIM)
+    queries = tl.load(q + offset(q_strides, element, query, head) + column, in_q, other=0.0)
+
+    start = split * split_keys
+    end = tl.minimum(key_limit(lengths, element, kv_len), start + split_keys)
+    if CAUSAL:
+        end = tl.minimum(end, (tile * ROWS + ROWS - 1) // GROUP + 1)
+
+    # A finite start keeps a row that has seen no key yet free of inf - inf.
+    largest = tl.full((ROWS, 1), -3e38, tl.float32)
+    total = tl.zeros((ROWS, 1), tl.float32)
+    result = tl.zeros((ROWS, COLUMNS), tl.float32)
+    for first in range(start, end, KEYS):
+        key = first + tl.arange(0, KEYS)
+        in_kv = (key[:, None] < end) & (column < DIM)
+        k_tile = k + offset(k_strides, element, key[:, None], kv_head) + column
+        v_tile = v + offset(v_strides, element, key[:, None], kv_head) + column
+        keys = tl.load(k_tile, in_kv, other=0.0)
+        values = tl.load(v_tile, in_kv, other=0.0)
+
+        visible = (key[None, :] < end) & (query < q_len)
+        if CAUSAL:
+            visible &= key[None, :] <= query
+        if mask is not None:
+            mask_tile = mask + offset(mask_strides, element, query, key[None, :])
+            visible = tl.load(mask_tile, visible, other=0) != 0
+        scores = tl.dot(queries, tl.trans(keys), input_precision="tf32x3")
+        scores = tl.where(visible, scores * scale, float("-inf"))
+
+        moved = tl.maximum(largest, tl.max(scores, 1, keep_dims=True))
+        shrink, weights = tl.exp2(largest - moved), tl.exp2(scores - moved)
+        total = total * shrink + tl.sum(weights, 1, keep_dims=True)
+        result = tl.dot(weights.to(values.dtype), values, result * shrink, input_precision="tf32x3")
+        largest = moved
+
+    vector = (element.to(tl.int64) * q_len + query) * (kv_heads * GROUP) + head
+    if SPLIT:
+        part = out + (vector * splits + split) * (COLUMNS + 4)
+        tl.store(part + column, result, query < q_len)
+        tl.store(part + COLUMNS, largest, query < q_len)
+        tl.store(part + COLUMNS + 1, total, query < q_len)
+    else:
+        tl.store(out + vector * DIM + column, result / tl.where(total == 0, 1.0, total), in_q)
+
+
+def flash(call: Call, tuning: FlashTuning, sm_count: int | None = None) -> Tensor:
+    q, k, v, mask, kv_lengths, causal, _ = call
+    batch, q_len, heads, dim = q.shape
+    _, kv_len, kv_heads, _ = k.shape
+    if causal:
+        kv_len = min(kv_len, q_len)
+    group, columns = heads // kv_heads, tile_size(dim)
+    rows = min(tuning.rows, tile_size(q_len * group))
+    programs = batch * kv_heads * -(-q_len * group // rows)
+
+    wanted = tuning.programs_per_sm * (sm_count or jit.device_limits(q.device).sm_count) // programs
+    # With four keys to each row, a split's partial results stay smaller than its keys.
+    splits = max(1, min(wanted, kv_len // max(MIN_SPLIT_KEYS, 4 * q_len * group), MAX_SPLITS))
+    split_keys = -(-kv_len // (splits * tuning.keys)) * tuning.keys
+    splits = -(-kv_len // split_keys)
+
+    if splits > 1:
+        target = q.new_empty((batch * q_len * heads, splits, columns + 4), dtype=torch.float32)
+    else:
+        target = q.new_empty(q.shape)
+    _flash[(programs * splits,)](
+        q,
+        k,
+        v,
+        mask,
+        kv_lengths,
+        target,
+        q.stride()[:3],
+        k.stride()[:3],
+        v.stride()[:3],
+        None if mask is None else mask.stride(),
+        q_len,
+        kv_len,
+        kv_heads,
+        splits,
+        split_keys,
+        call.base2_scale,
+        group,
+        dim,
+        causal,
+        splits > 1,
+        rows,
+        tuning.keys,
+        columns,
+        num_warps=tuning.warps,
+        num_stages=tuning.stages,
+    )
+    return merge(target, q) if splits > 1 else target

@@ -1,0 +1,103 @@
+"""Launches prefill.cu, the Hopper kernel for long query sequences."""
+
+import functools
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from kernelcup.kernels import jit
+from kernelcup.kernels.attention import tensor_map
+from kernelcup.kernels.attention.call import Call
+from kernelcup.kernels.attention.mask_bits import KEYS, mask_bits
+from kernelcup.kernels.attention.tuning import PREFILL, PrefillTuning
+
+SOURCE = Path(__file__).with_name("prefill.cu")
+_BARRIER_BYTES = 1024  # room for the items and barriers behind the tiles
+
+
+def can_prefill(call: Call) -> bool:
+    q, k, v = call[:3]
+    dim = q.shape[3]
+    return (
+        q.is_cuda
+        and q.dtype != torch.float32
+        and dim <= max(PREFILL)
+        and dim % 8 == 0
+        and call.logit_scale > 0  # the kernel finds a row's maximum before it scales
+        and jit.device_limits(q.device).capability == (9, 0)
+        and all(map(tensor_map.can_describe, (q, k, v)))
+    )
+
+
+def defines(
+    head_dim: int, fp16: bool, causal: bool, masked: bool, tuning: PrefillTuning
+) -> dict[str, int]:
+    return {
+        "HEAD_DIM": head_dim,
+        "FP16": fp16,
+        "CAUSAL": causal,
+        "MASKED": masked,
+        "STAGES": tuning.stages,
+        "CONSUMERS": tuning.consumers,
+        "CLUSTER": tuning.cluster,
+        "TAKE_TURNS": tuning.take_turns,
+        "POLYNOMIAL": tuning.polynomial,
+    }
+
+
+@functools.cache
+def _load(
+    device: int, head_dim: int, fp16: bool, causal: bool, masked: bool, tuning: PrefillTuning
+) -> tuple[jit.Kernel, int, int, int]:
+    """The kernel, its threads and shared bytes, and how many blocks the device runs at once."""
+    kernel = jit.load(SOURCE, "prefill", **defines(head_dim, fp16, causal, masked, tuning))
+    threads = 128 * (tuning.consumers + 1)
+    shared = (64 * tuning.consumers + 2 * KEYS * tuning.stages) * head_dim * 2 + _BARRIER_BYTES
+    resident = kernel.resident_blocks(threads, shared=shared, cluster=tuning.cluster)
+    return kernel, threads, shared, resident
+
+
+def prefill(call: Call, tuning: PrefillTuning | None = None) -> Tensor:
+    q, k, v, mask, kv_lengths, causal, _ = call
+    batch, q_len, heads, dim = q.shape
+    _, kv_len, kv_heads, _ = k.shape
+    group = heads // kv_heads
+    head_dim = 64 if dim <= 64 else 128
+    tuning = tuning or PREFILL[head_dim]
+    cluster, rows = tuning.cluster, 64 * tuning.consumers
+    kernel, threads, shared, resident = _load(
+        q.get_device(), head_dim, q.dtype == torch.float16, causal, mask is not None, tuning
+    )
+
+    bands = math.ceil(q_len / rows)
+    if group % cluster:  # a cluster then spans rows, not heads
+        bands = math.ceil(bands / cluster) * cluster
+    items = batch * heads * bands
+    uneven = (causal or kv_lengths is not None) and items > resident
+    section = max(1, tuning.section_bytes // (4 * kv_len * dim)) if causal else 1
+
+    out = q.new_empty(q.shape)
+    kernel.launch(
+        min(items, resident),
+        threads,
+        tensor_map.describe(q, rows),
+        tensor_map.describe(k, KEYS // cluster),
+        tensor_map.describe(v, KEYS // cluster),
+        out,
+        None if mask is None else mask_bits(mask, causal),
+        kv_lengths,
+        q.new_zeros(1, dtype=torch.int32) if uneven else None,
+        batch,
+        q_len,
+        kv_len,
+        heads,
+        group,
+        dim,
+        min(section, batch * kv_heads) * group,
+        call.base2_scale,
+        shared=shared,
+        cluster=cluster,
+    )
+    return out

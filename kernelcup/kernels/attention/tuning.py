@@ -1,0 +1,37 @@
+"""The parameters that decide speed and never the result. The defaults were tuned on an H100."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class PrefillTuning:
+    stages: int  # of K and V together; at most 3 fit for heads of 128, and 6 for heads of 64
+    consumers: int = 2  # warpgroups of 64 rows; 3 only for heads of 64
+    cluster: int = 2  # blocks that share their loads of K and V: 1 or 2
+    take_turns: bool = True
+    polynomial: int = 0  # one exponential in this many runs on the FMA pipe; 0 for none
+    section_bytes: int = 16 << 20  # of K and V that causal items may have in use at once
+
+
+@dataclass(frozen=True)
+class FlashTuning:
+    rows: int  # at most; a tile shrinks to fit fewer
+    keys: int
+    warps: int
+    stages: int
+    programs_per_sm: int = 2  # split the keys until there are about this many
+
+
+@dataclass(frozen=True)
+class PackedTuning:
+    heads: int = 1  # to a program, each with a warp of its own
+
+
+PREFILL = {64: PrefillTuning(stages=6), 128: PrefillTuning(stages=3)}
+DECODE = FlashTuning(rows=16, keys=64, warps=4, stages=3)
+# Unequal lengths need small pieces to keep every SM busy to the end.
+RAGGED_DECODE = FlashTuning(rows=16, keys=64, warps=4, stages=3, programs_per_sm=32)
+FLASH = FlashTuning(rows=64, keys=64, warps=4, stages=2)
+# For heads of over 256 bytes: small enough for the 99 KB of shared memory of consumer cards.
+WIDE_FLASH = FlashTuning(rows=16, keys=16, warps=4, stages=2)
+PACKED = PackedTuning()
