@@ -54,6 +54,8 @@ class Device:
     clocks: dict[str, int] = field(default_factory=dict)
     """sm_mhz, max_sm_mhz and memory_mhz, where the driver tells."""
     peak_bytes_per_s: float | None = None
+    peak_flops_per_s: float | None = None
+    """Dense 16-bit tensor-core arithmetic at the highest clock, for architectures we know."""
 
 
 @dataclass(frozen=True)

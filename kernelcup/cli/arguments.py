@@ -43,6 +43,7 @@ MemoryFlag = Annotated[int, _limit("--max-memory", "Host memory in the sandbox, 
 ProcessesFlag = Annotated[int, _limit("--max-processes", "Threads in the sandbox.", 1)]
 FileSizeFlag = Annotated[int, _limit("--max-file", "Files written in the sandbox, in MB.", 1)]
 LogSizeFlag = Annotated[float, _limit("--max-log", "Printed output, in MB.", 0.001)]
+OutputSizeFlag = Annotated[float, _limit("--max-output", "One call's output, in MB.", 0.001)]
 
 
 def problem_for(submission: Submission, flag: str | None) -> Problem:

@@ -41,14 +41,6 @@ def print_json(document: Any) -> None:
     print()
 
 
-def format_time(seconds: float) -> str:
-    """Three significant digits, in the unit that fits."""
-    seconds = float(f"{seconds:.3g}")
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
-    value = seconds * scale
-    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
-
-
 def status_text(status: Status) -> Text:
     return Text(status.value, "green" if status is Status.PASSED else "bold red")
 

@@ -1,6 +1,15 @@
 """The trusted side. Importing this package does not import torch."""
 
-from kernelcup.judge.client import evaluate
+from kernelcup.judge.client import describe_device, evaluate, local_devices
 from kernelcup.judge.options import Limits, Options, Progress, Sampling, Sandbox
 
-__all__ = ["Limits", "Options", "Progress", "Sampling", "Sandbox", "evaluate"]
+__all__ = [
+    "Limits",
+    "Options",
+    "Progress",
+    "Sampling",
+    "Sandbox",
+    "describe_device",
+    "evaluate",
+    "local_devices",
+]

@@ -7,13 +7,14 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import kernelcup
 from kernelcup import records
 from kernelcup.errors import ProblemError, UsageError
 from kernelcup.judge.options import Options, Progress
 from kernelcup.problem import Problem
-from kernelcup.result import Result
+from kernelcup.result import Device, Result
 from kernelcup.submission import Submission
 
 
@@ -30,6 +31,29 @@ def evaluate(
     nor a CUDA context, and may call this from several threads: runs on one GPU take turns.
     """
     job = (problem, list(submissions), options or Options())
+    return [Result.from_json(result) for result in _in_judge_process(job, progress)]
+
+
+def describe_device(device: str = "auto") -> Device:
+    """What `Result.device` would be, less the driver and the clocks. Takes a few seconds."""
+    return records.from_json(Device, _in_judge_process(device, None))
+
+
+def local_devices() -> list[str]:
+    """A value of `Options.device` for each visible GPU, or just cpu."""
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError:
+        count = 0
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        count = min(count, sum(name not in ("", "-1") for name in visible.split(",")))
+    return [f"cuda:{index}" for index in range(count)] or ["cpu"]
+
+
+def _in_judge_process(job: Any, progress: Callable[[Progress], None] | None) -> Any:
     with subprocess.Popen(
         [*python_command("kernelcup.judge.process"), str(os.getpid())],
         stdin=subprocess.PIPE,
@@ -44,8 +68,8 @@ def evaluate(
                 match json.loads(line):
                     case {"progress": step} if progress:
                         progress(records.from_json(Progress, step))
-                    case {"results": results}:
-                        return [Result.from_json(result) for result in results]
+                    case {"done": answer}:
+                        return answer
                     case {"problem_error": message}:
                         raise ProblemError(message)
                     case {"usage_error": message}:
@@ -54,7 +78,7 @@ def evaluate(
             judge.terminate()
             judge.wait()
             raise
-    raise ProblemError(f"the judge died running {problem.name} (exit code {judge.returncode})")
+    raise ProblemError(f"the judge's process died, with exit code {judge.returncode}")
 
 
 def python_command(module: str) -> list[str]:

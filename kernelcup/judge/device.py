@@ -13,14 +13,18 @@ import pynvml
 import torch
 
 import kernelcup
+from kernelcup.errors import UsageError
 from kernelcup.result import Device
 
 # NVML's reasons for lowered clocks, without idling and clocks that someone set on purpose.
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
+# Dense 16-bit tensor-core flops of one SM in one cycle.
+_FLOPS_PER_CYCLE = {"sm_70": 1024, "sm_80": 2048, "sm_90": 4096, "sm_100": 8192}
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
-def describe() -> Device:
+def describe_chosen(choice: str) -> Device:
+    """The one device that `process.show_only(choice)` has left visible."""
     versions = {
         "kernelcup": kernelcup.__version__,
         "python": platform.python_version(),
@@ -29,6 +33,8 @@ def describe() -> Device:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         versions["triton"] = importlib.metadata.version("triton")
     if not torch.cuda.is_available():
+        if choice.lower().startswith("cuda"):
+            raise UsageError(f"torch finds no device {choice} here; try --device cpu")
         model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.M)
         return Device(
             name=model[1] if model else "CPU",
@@ -46,16 +52,19 @@ def describe_gpu(
 ) -> Device:
     # Two transfers a clock; torch gives the clock in kHz and the bus in bits.
     peak = 2e3 * properties.memory_clock_rate * properties.memory_bus_width / 8
+    arch = f"sm_{properties.major}{properties.minor}"
+    if hip:
+        arch = properties.gcnArchName.split(":")[0]
+    cycles_per_s = 1e3 * properties.clock_rate * properties.multi_processor_count
     return Device(
         name=properties.name,
-        arch=properties.gcnArchName.split(":")[0]
-        if hip
-        else f"sm_{properties.major}{properties.minor}",
+        arch=arch,
         num_cu=properties.multi_processor_count,
         num_chiplets=_amd_chiplets(properties.pci_bus_id, kfd_nodes) if hip else 1,
         memory_bytes=properties.total_memory,
         versions=versions | ({"rocm": hip} if hip else {"cuda": str(torch.version.cuda)}),
         peak_bytes_per_s=peak or None,
+        peak_flops_per_s=_FLOPS_PER_CYCLE.get(arch, 0) * cycles_per_s or None,
     )
 
 

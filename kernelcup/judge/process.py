@@ -48,6 +48,7 @@ def judge(
 
 def show_only(device: str) -> None:
     """Problems make their inputs on "cuda" if there is one, so the choice is made by hiding."""
+    device = device.lower()
     chosen = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)
     if not chosen:
         raise UsageError(f"unknown device {device!r}: give auto, cpu, cuda or cuda:N")
@@ -57,6 +58,17 @@ def show_only(device: str) -> None:
     else:
         shown = "".join(visible.split(",")[index : index + 1])
     os.environ["CUDA_VISIBLE_DEVICES"] = "" if device == "cpu" else shown
+
+
+def _do(job: Any, progress: Callable[[Progress], None]) -> Any:
+    if isinstance(job, str):
+        show_only(job)
+        from kernelcup.judge.device import describe_chosen
+
+        return records.to_json(describe_chosen(job))
+    problem, submissions, options = job
+    show_only(options.device)
+    return [result.to_json() for result in judge(problem, submissions, options, progress)]
 
 
 def _end_descendants() -> None:
@@ -87,12 +99,8 @@ def main() -> None:
         print(json.dumps({key: value}), file=answers, flush=True)
 
     try:
-        problem, submissions, options = pickle.load(sys.stdin.buffer)
-        show_only(options.device.lower())
-        results = judge(
-            problem, submissions, options, lambda step: answer("progress", records.to_json(step))
-        )
-        answer("results", [result.to_json() for result in results])
+        job = pickle.load(sys.stdin.buffer)
+        answer("done", _do(job, lambda step: answer("progress", records.to_json(step))))
     except UsageError as error:
         answer("problem_error" if isinstance(error, ProblemError) else "usage_error", str(error))
     except (KeyboardInterrupt, BrokenPipeError):

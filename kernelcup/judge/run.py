@@ -34,9 +34,7 @@ class Run:
         self, problem: Problem, options: Options, progress: Callable[[Progress], None]
     ) -> None:
         self._problem, self._options, self._progress = problem, options, progress
-        self._device = device.describe()
-        if options.device.startswith("cuda") and self._device.type != "cuda":
-            raise UsageError(f"torch finds no device {options.device} here; try --device cpu")
+        self._device = device.describe_chosen(options.device)
         if "rocm" in self._device.versions:
             raise UsageError("timing needs NVIDIA's driver; on this machine use --device cpu")
         self._gpu = torch.cuda.get_device_properties(0) if self._device.type == "cuda" else None

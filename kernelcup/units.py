@@ -1,0 +1,19 @@
+"""How times and ratios are written, in the terminal, on pages and in plots alike."""
+
+
+def format_time(seconds: float) -> str:
+    """Three significant digits, in the unit that fits."""
+    seconds = float(f"{seconds:.3g}")
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    value = seconds * scale
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def format_ratio(ratio: float) -> str:
+    return f"{ratio:.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}×"
+
+
+def format_margin(value: float, high: float) -> str:
+    """The half-width of an interval around `value`, as a share of it."""
+    percent = 100 * (high / value - 1)
+    return f"±{percent:.{0 if percent >= 10 else 1}f}%"
