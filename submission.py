@@ -3,11 +3,13 @@
 
 import torch
 
-from kernelcup.kernels.eigensolver import cusolver, involution
+from kernelcup.kernels.eigensolver import cusolver, involution, small
 from task import input_t, output_t
 
 
 def general(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    if small.supports(a):
+        return small.solve(a)
     if not a.is_cuda:
         return torch.linalg.eigh(a)
     if a.shape[-1] <= 32:
@@ -16,7 +18,7 @@ def general(a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def custom_kernel(data: input_t) -> output_t:
-    if data.shape[-1] >= 128 and involution.likely(data):
+    if data.shape[-1] >= involution.LEAST_ORDER and involution.likely(data):
         values, vectors = involution.solve(data, general)
     else:
         values, vectors = general(data)

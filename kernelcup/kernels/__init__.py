@@ -1,1 +1,26 @@
-"""GPU kernels: the library behind our entries."""
+"""GPU kernels: the library behind our entries. Each function is imported at its first use."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kernelcup.kernels.attention.api import sdpa
+    from kernelcup.kernels.eigensolver.api import eigh
+    from kernelcup.kernels.moe.align import moe_align
+    from kernelcup.kernels.mxfp8.gemm import mm_mxfp8
+
+__all__ = ["eigh", "mm_mxfp8", "moe_align", "sdpa"]
+
+_MODULES = {
+    "eigh": "eigensolver.api",
+    "mm_mxfp8": "mxfp8.gemm",
+    "moe_align": "moe.align",
+    "sdpa": "attention.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+    return globals()[name]

@@ -19,6 +19,8 @@ from kernelcup.kernels.eigensolver.involution import plain
 
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 
+# Below this order the general solver is too quick to pay for the wait in `likely`.
+LEAST_ORDER = 128
 # The short cut runs on the whole batch, so it loses when many matrices must be solved again.
 LEAST_SHARE = 2 / 3
 # A row of an involution has length 1. This is far above rounding, and about what the gates allow.

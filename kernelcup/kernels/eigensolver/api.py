@@ -1,0 +1,126 @@
+"""`eigh`: torch.linalg.eigh for real matrices, as a torch operator with gradients."""
+
+from typing import Any, Literal, NamedTuple, get_args
+
+import torch
+from torch import Tensor
+
+from kernelcup.kernels import jit
+from kernelcup.kernels.eigensolver import cusolver, involution, small
+
+Precision = Literal["high", "fast"]
+PRECISIONS = get_args(Precision)
+
+
+class Eigh(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+
+def eigh(a: Tensor, *, precision: Precision = "high") -> Eigh:
+    """The eigenvalues [..., n], ascending, and the eigenvectors [..., n, n], in columns.
+
+    `a` is fp32 or fp64, [..., n, n], with any strides. Only its lower triangle is read, and it is
+    left as it was. fp32 on an NVIDIA GPU is solved by our kernels, and the rest by torch.
+
+    With u = max(n, 32)·2⁻²³ and the matrix 1-norm, "high" keeps ‖AQ − QL‖/‖A‖ and ‖QᵀQ − I‖ under
+    5u. "fast" may work in fp16, and keeps them under 200u and 100u.
+
+    Our kernels raise nothing for a matrix that holds NaN or Inf: its eigenvalues are NaN, and the
+    rest of its batch is unharmed. The gradient is symmetric, as torch's is.
+    """
+    if not isinstance(a, Tensor):
+        raise TypeError(f"eigh takes a tensor, not {type(a).__name__}")
+    if a.dtype not in (torch.float32, torch.float64):
+        raise TypeError(f"eigh takes real matrices in float32 or float64, not {a.dtype}")
+    if a.layout != torch.strided:
+        raise TypeError(f"eigh takes dense matrices, not {a.layout}")
+    if a.dim() < 2 or a.shape[-1] != a.shape[-2]:
+        raise ValueError(f"eigh takes square matrices [..., n, n], not shape {list(a.shape)}")
+    if precision not in PRECISIONS:
+        raise ValueError(f'precision must be "high" or "fast", not {precision!r}')
+    # The compiler traces the operator itself, since it cannot trace a forward-mode rule.
+    call = _operator if torch.compiler.is_compiling() else _Differentiable.apply
+    return Eigh(*call(a, precision))
+
+
+def _general(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
+    if small.supports(a):
+        return small.solve(a)
+    if not a.is_cuda:
+        return torch.linalg.eigh(a)
+    if a.shape[-1] <= 32 and precision == "fast":
+        return cusolver.syevj_batched(a)
+    return cusolver.xsyev_batched(a)
+
+
+def _route(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
+    """The routes of submission.py; the involution path is too rough for "high"."""
+    if precision == "fast" and a.shape[-1] >= involution.LEAST_ORDER and involution.likely(a):
+        return involution.solve(a, lambda rest: _general(rest, precision))
+    return _general(a, precision)
+
+
+@torch.library.custom_op("kernelcup::eigh", mutates_args=())
+def _operator(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
+    if a.numel() == 0:
+        return _empty_answer(a, precision)
+    if a.dtype != torch.float32 or not jit.can_launch(a.device):
+        values, vectors = torch.linalg.eigh(a)
+    else:
+        n = a.shape[-1]
+        with torch.cuda.device_of(a), torch.autocast(a.device.type, enabled=False):
+            values, vectors = _route(a.reshape(-1, n, n).contiguous(), precision)
+    return values.contiguous().view(a.shape[:-1]), vectors.contiguous().view(a.shape)
+
+
+@_operator.register_fake
+def _empty_answer(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
+    return a.new_empty(a.shape[:-1]), a.new_empty(a.shape)
+
+
+@_operator.register_vmap
+def _batched(info: Any, dims: tuple[int, None], a: Tensor, precision: str) -> tuple[Any, Any]:
+    return _operator(a.movedim(dims[0], 0), precision), (0, 0)
+
+
+def _over_gaps(coupling: Tensor, values: Tensor) -> Tensor:
+    """coupling[i, j] / (L[j] − L[i]), with 0/0 taken as 0.
+
+    So a loss that depends on the eigenvalues alone has a finite gradient where they repeat.
+    """
+    gaps = values.unsqueeze(-2) - values.unsqueeze(-1)
+    return coupling / torch.where((gaps == 0) & (coupling == 0), 1, gaps)
+
+
+class _Differentiable(torch.autograd.Function):
+    """Adds what an operator's own rule lacks: forward mode, and torch.func's transforms."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
+        values, vectors = _operator(a, precision)
+        return values, vectors
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+        ctx.save_for_backward(*output)
+        ctx.save_for_forward(*output)
+
+    @staticmethod
+    def backward(ctx: Any, values_grad: Tensor, vectors_grad: Tensor) -> tuple[Tensor, None]:
+        values, q = ctx.saved_tensors
+        turn = q.mT @ vectors_grad
+        inner = _over_gaps((turn - turn.mT) / 2, values) + torch.diag_embed(values_grad)
+        return q @ inner @ q.mT, None
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, _: None) -> tuple[Tensor, Tensor]:
+        values, q = ctx.saved_tensors
+        inner = q.mT @ tangent @ q
+        change = inner.diagonal(dim1=-2, dim2=-1).clone()
+        return change, q @ _over_gaps(inner - torch.diag_embed(change), values)
+
+
+_operator.register_autograd(_Differentiable.backward, setup_context=_Differentiable.setup_context)

@@ -1,0 +1,36 @@
+"""Matrices of order up to 64: one launch, a block a matrix, as accurate as fp32 allows."""
+
+from pathlib import Path
+
+from torch import Tensor
+
+from kernelcup.kernels import jit
+
+SOURCE = Path(__file__).with_name("solve_small.cu")
+LARGEST_ORDER = 64
+
+
+def supports(a: Tensor) -> bool:
+    return (
+        a.shape[-1] <= LARGEST_ORDER
+        and jit.can_launch(a.device)
+        and jit.device_limits(a.device).capability >= (8, 0)  # older cards lack the shared memory
+    )
+
+
+def solve(a: Tensor) -> tuple[Tensor, Tensor]:
+    """(L, Q) for contiguous fp32 [batch, n, n], from its lower triangle.
+
+    A matrix that holds NaN or Inf gets NaN throughout.
+    """
+    batch, n, _ = a.shape
+    size = 16 if n <= 16 else 32 if n <= 32 else 64
+    values, vectors = a.new_empty(batch, n), a.new_empty(batch, n, n)
+    kernel = jit.load(SOURCE, "solve_small", N=size)
+    kernel.launch(batch, 4 * size, a, values, vectors, n, shared=_shared_bytes(size))
+    return values, vectors
+
+
+def _shared_bytes(size: int) -> int:
+    """Four padded tiles of floats."""
+    return 4 * size * (size + 4) * 4

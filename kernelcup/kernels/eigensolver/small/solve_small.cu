@@ -1,0 +1,148 @@
+// The whole eigenproblem for n ≤ N (16, 32 or 64) in one launch: a block of 4N threads a matrix, in
+// fp32, with nothing but the input and the answer in global memory.
+//
+// A small batch leaves most of the chip idle, so the time is the length of the dependent chain.
+// Jacobi's method has about 6n links in it, and a direct method about n. So the direct one goes
+// first: Householder reduction, multisection and twisted factorisations, and Newton–Schulz steps for
+// the orthogonality that close eigenvalues cost. It measures its own residuals and orthogonality. A
+// matrix whose eigenvalues are too close for it starts again by Jacobi's method, which has no hard
+// cases. At N = 16 that is quick enough alone.
+#include "jacobi.cuh"
+#include "reduce.cuh"
+#include "tile.cuh"
+#include "twisted.cuh"
+#include "warp.cuh"
+
+// A Newton–Schulz step turns an error E = QᵀQ − I into ¾E². These bound the 1-norm of E's columns.
+constexpr float LAST_STEP_ERROR = 2e-3f, HOPELESS_ERROR = 0.5f;
+constexpr int MAX_STEPS = 5;
+
+// The symmetric matrix as this thread read it, and the power of two that scales its largest entry
+// into [32, 64): there, eight steps of a Sturm sequence can neither overflow nor soon underflow.
+struct Input {
+  static constexpr int COUNT = N * N / THREADS;
+  float entry[COUNT];
+  float scale, inverse_scale, largest;
+
+  static DEVICE int row(int part) { return part * 4 + threadIdx.x / N; }
+  static DEVICE int column() { return threadIdx.x % N; }
+
+  // False where the matrix holds NaN or Inf.
+  DEVICE bool read(const float* a, int n) {
+    __shared__ uint32_t warp_largest[THREADS / 32];
+    uint32_t bits = 0;
+#pragma unroll
+    for (int part = 0; part < COUNT; ++part) {
+      entry[part] = row(part) < n && column() <= row(part) ? a[row(part) * n + column()] : 0;
+      bits = max(bits, __float_as_uint(entry[part]) & 0x7fffffff);
+    }
+    bits = warp_max(bits);
+    if (threadIdx.x % 32 == 0) warp_largest[threadIdx.x / 32] = bits;
+    __syncthreads();
+#pragma unroll
+    for (int warp = 0; warp < THREADS / 32; ++warp) bits = max(bits, warp_largest[warp]);
+    const uint32_t exponent = max(bits >> 23, 6u);
+    scale = __uint_as_float((259 - exponent) << 23);
+    inverse_scale = __uint_as_float((exponent - 5) << 23);
+    largest = __uint_as_float(bits) * scale;
+    return bits < 0x7f800000;
+  }
+
+  // Puts the scaled matrix in tiles[0], and the identity in tiles[1].
+  DEVICE void stage(Tile* tiles) const {
+#pragma unroll
+    for (int part = 0; part < COUNT; ++part) {
+      const int i = row(part), j = column();
+      if (j <= i) tiles[0][i][j] = tiles[0][j][i] = entry[part] * scale;
+      tiles[1][i][j] = i == j;
+    }
+    __syncthreads();
+  }
+};
+
+// Whether the answer was good enough to write.
+DEVICE bool solve_directly(const Input& input, Tile* tiles, int n, float* values, float* vectors) {
+  __shared__ Tridiagonal t;
+  __shared__ float inverse_lengths[N];
+  if (threadIdx.x < N) t.d[threadIdx.x] = 0;
+  if (threadIdx.x <= N) t.e[threadIdx.x] = 0;
+  input.stage(tiles);
+  if (threadIdx.x < 2 * N) reduce(tiles[0], n, t, tiles[1]);
+  __syncthreads();
+
+  const int index = threadIdx.x / 4;
+  const float bound = gershgorin_bound(t), eigenvalue = find_eigenvalue(t, n, bound);
+  const float inverse_length = find_eigenvector(t, n, bound, eigenvalue, tiles[0], tiles + 2);
+  if (threadIdx.x % 4 == 0) inverse_lengths[index] = inverse_length;
+  __syncthreads();
+
+  Patch q, error;
+  q.multiply<true>(tiles[1], tiles[0], n);
+  q.each([&](int, int j, float& x) { x = j < n ? x * inverse_lengths[j] : 0; });
+#pragma unroll 1
+  for (int step = 0; step < MAX_STEPS; ++step) {
+    Tile& stored = tiles[step % 2 ? 0 : 2];
+    q.store(stored);
+    __syncthreads();
+    error.multiply<true>(stored, stored, n);
+    error.each([&](int i, int j, float& x) { x -= i == j && i < n; });
+    error.store(tiles[3]);
+    bool hopeless = false, rough = false;
+#pragma unroll
+    for (const auto& row : error.value) {
+      const float norm =
+          warp_sum<N / 4>((fabsf(row[0]) + fabsf(row[1])) + (fabsf(row[2]) + fabsf(row[3])));
+      hopeless |= !(norm < HOPELESS_ERROR), rough |= !(norm < LAST_STEP_ERROR);
+    }
+    const bool last = !__syncthreads_or(rough);
+    if (!last && __syncthreads_or(hopeless)) return false;
+    error.multiply<false>(stored, tiles[3], n);
+    q.each([&](int i, int j, float& x) {
+      x = fmaf(-0.5f, error.value[i - q.row][j - q.column], x);
+      if (last && i < n && j < n) vectors[i * n + j] = x;
+    });
+    if (last) {
+      if (threadIdx.x % 4 == 0 && index < n) values[index] = eigenvalue * input.inverse_scale;
+      return true;
+    }
+  }
+  __syncthreads();
+  return false;
+}
+
+DEVICE void solve_by_jacobi(const Input& input, Tile* tiles, int n, float* values, float* vectors) {
+  __shared__ float keys[N];
+  input.stage(tiles);
+  const Tile* result = jacobi(tiles, n, input.largest);
+
+  // The zero row that pads an odd n was never rotated: its vector alone has an entry in row n.
+  const int j = Input::column(), even = n + n % 2;
+  const bool real = j < even && (n == even || result[1][n][j] == 0);
+  const float key = real ? result[0][j][j] : INFINITY;
+  if (threadIdx.x < N) keys[j] = key;
+  __syncthreads();
+  if (!real) return;
+  int rank = 0;
+  for (int k = 0; k < even; ++k) rank += keys[k] < key || (keys[k] == key && k < j);
+  if (threadIdx.x < N) values[rank] = key * input.inverse_scale;
+  for (int i = threadIdx.x / N; i < n; i += 4) vectors[i * n + rank] = result[1][i][j];
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    solve_small(const float* __restrict__ a, float* __restrict__ values,
+                float* __restrict__ vectors, int n) {
+  DYNAMIC_SHARED(shared);
+  Tile* tiles = reinterpret_cast<Tile*>(shared);
+  const int64_t matrix = blockIdx.x;
+  values += matrix * n, vectors += matrix * n * n;
+
+  Input input;
+  if (!input.read(a + matrix * n * n, n)) {
+    for (int i = threadIdx.x; i < n * n; i += THREADS) vectors[i] = NAN;
+    if (threadIdx.x < n) values[threadIdx.x] = NAN;
+    return;
+  }
+  if constexpr (N > 16)
+    if (solve_directly(input, tiles, n, values, vectors)) return;
+  solve_by_jacobi(input, tiles, n, values, vectors);
+}
