@@ -3,6 +3,8 @@ import os
 import pytest
 import torch
 
+pytest_plugins = ["tests.emulator.plugin"]
+
 if not torch.cuda.is_available():
     # Triton reads this when a kernel is defined, so it must be set before any is imported.
     os.environ.setdefault("TRITON_INTERPRET", "1")

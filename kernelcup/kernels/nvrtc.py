@@ -27,8 +27,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "kernelcup"
 
 
-def source_texts(path: Path, include: Sequence[Path] = (INCLUDE,)) -> list[str]:
-    """The text of a file and of every header that it reaches by `#include "..."`."""
+def source_texts(
+    path: Path, include: Sequence[Path] = (INCLUDE,), *, beside: bool = True
+) -> list[str]:
+    """The text of a file and of every header that it reaches by `#include "..."`.
+
+    With `beside`, a header is sought next to the including file before the `include` folders.
+    """
     texts: dict[Path, str] = {}
     pending = [path]
     while pending:
@@ -36,7 +41,8 @@ def source_texts(path: Path, include: Sequence[Path] = (INCLUDE,)) -> list[str]:
         if file not in texts:
             texts[file] = file.read_text(encoding="utf-8-sig")
             for name in _INCLUDE_LINE.findall(texts[file]):
-                places = (folder / name for folder in (file.parent, *include))
+                folders = (file.parent, *include) if beside else include
+                places = (folder / name for folder in folders)
                 pending += [place for place in places if place.is_file()][:1]
     return list(texts.values())
 

@@ -1,0 +1,23 @@
+#pragma once
+#include "common.cuh"
+#include "half.cuh"
+
+namespace emu {
+
+inline float e4m3_value(uint8_t byte) {
+  const int exponent = byte >> 3 & 15, mantissa = byte & 7;
+  if ((byte & 0x7f) == 0x7f) return NAN;
+  const float magnitude = (exponent ? (8 + mantissa) << (exponent - 1) : mantissa) / 512.0f;
+  return byte & 0x80 ? -magnitude : magnitude;
+}
+
+}  // namespace emu
+
+DEVICE uint32_t e4m3_to_bfloat2(uint16_t two) {
+  return pack_bfloat2(emu::e4m3_value(two), emu::e4m3_value(two >> 8));
+}
+
+DEVICE uint32_t mul_bfloat2(uint32_t a, uint32_t b) {
+  const float2 x = unpack_bfloat2(a), y = unpack_bfloat2(b);
+  return pack_bfloat2(x.x * y.x, x.y * y.y);
+}
