@@ -20,10 +20,9 @@ from cuda.bindings import driver
 from kernelcup.kernels import nvrtc
 
 Dim = int | tuple[int, ...]
-Argument = torch.Tensor | int | float | np.generic | None
+Argument = torch.Tensor | int | float | np.generic | bytes | None
 
-_SLOT_BYTES = 8
-_SCALAR_CODES: dict[type, str] = {
+_VALUE_CODES: dict[type, str] = {
     bool: "i",
     int: "i",
     float: "f",
@@ -33,6 +32,7 @@ _SCALAR_CODES: dict[type, str] = {
     np.uint64: "Q",
     np.float32: "f",
     np.float64: "d",
+    bytes: "128s",  # a tensor map
 }
 
 
@@ -66,9 +66,9 @@ def argument_code(kind: type) -> str:
     """The `struct` code by which an argument of this Python type reaches a kernel."""
     if kind is type(None) or issubclass(kind, torch.Tensor):
         return "Q"
-    if kind not in _SCALAR_CODES:
+    if kind not in _VALUE_CODES:
         raise TypeError(f"a kernel cannot take an argument of type {kind.__name__}")
-    return _SCALAR_CODES[kind]
+    return _VALUE_CODES[kind]
 
 
 def three_dims(dim: Dim) -> tuple[int, ...]:
@@ -95,18 +95,18 @@ class Kernel:
         """Start `grid` blocks (not clusters) with `shared` bytes of dynamic shared memory each.
 
         Tensors arrive as pointers, None as null, int as int32 and float as fp32; use NumPy
-        scalars for other types. Clusters run along x. With `overlap` the kernel may start before
-        the one ahead of it ends, and must call `wait_for_previous_kernel()` before it touches
-        global memory.
+        scalars for other types, and 128 bytes for a tensor map. Clusters run along x. With
+        `overlap` the kernel may start before the one ahead of it ends, and must call
+        `wait_for_previous_kernel()` before it touches global memory.
         """
         device = torch._C._cuda_getDevice()
         stream = torch._C._cuda_getCurrentRawStream(device)
-        config, function, pack, slots, pointers = self._plan(
+        config, function, fill, pointers = self._plan(
             device, stream, grid, block, shared, cluster, cooperative, overlap, *map(type, args)
         )
         values = [a.data_ptr() if hasattr(a, "data_ptr") else 0 if a is None else a for a in args]
         with self._lock:  # The driver reads the slots without the GIL.
-            pack(slots, 0, *values)
+            fill(*values)
             (status,) = driver.cuLaunchKernelEx(config, function, pointers, 0)
             if status == driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:
                 _enter_context(device)  # a thread that has not used the card yet
@@ -152,14 +152,14 @@ class Kernel:
         sizes = [struct.calcsize(code) for code in codes]
         if sizes != (expected := _parameter_sizes(function)):
             raise TypeError(f"{self.name} takes arguments of {expected} bytes, not {sizes}")
-        padded = (code + "x" * (_SLOT_BYTES - struct.calcsize(code)) for code in codes)
-        # One array: the arguments, then the pointers to them that the driver asks for.
-        count = len(codes)
-        slots = (ctypes.c_uint64 * (2 * count + 1))()
-        start = ctypes.addressof(slots)
-        slots[count : 2 * count] = range(start, start + count * _SLOT_BYTES, _SLOT_BYTES)
-        pack = struct.Struct("<" + "".join(padded)).pack_into
-        return _config(*key[:7]), function, pack, slots, start + count * _SLOT_BYTES
+        # Native packing aligns each value, and the driver wants a pointer to each.
+        pack = struct.Struct("".join(codes))
+        slots = (ctypes.c_uint64 * (len(codes) + pack.size // 8 + 1))()
+        values = ctypes.addressof(slots) + 8 * len(codes)
+        for i, size in enumerate(sizes):
+            slots[i] = values + struct.calcsize("".join(codes[: i + 1])) - size
+        fill = functools.partial(pack.pack_into, slots, 8 * len(codes))
+        return _config(*key[:7]), function, fill, ctypes.addressof(slots)
 
 
 def _config(
