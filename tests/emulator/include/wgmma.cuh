@@ -6,7 +6,9 @@
 #include "fp8.cuh"
 #include "mma.cuh"
 
-DEVICE uint8_t* align_for_tiles(uint8_t* shared) { return shared + (-shared_address(shared) & 1023); }
+DEVICE uint8_t* align_for_tiles(uint8_t* shared) {
+  return shared + (-shared_address(shared) & 1023);
+}
 
 DEVICE uint64_t tile_descriptor(const void* tile) {
   if (shared_address(tile) % 1024) emu::fail("a tile must start at a multiple of 1024 bytes");
@@ -66,7 +68,7 @@ DEVICE void wgmma_bf16(float (&d)[COUNT], const uint32_t (&a)[4], uint64_t b) {
       const uint8_t* bytes = emu::tile_chunk(b, 8 * j + threadIdx.x % 32 / 4, chunk);
       return reinterpret_cast<const uint32_t*>(bytes)[threadIdx.x % 4];
     };
-    mma_bf16(reinterpret_cast<float(&)[4]>(d[4 * j]), a, pair(0), pair(1));
+    mma_bf16(reinterpret_cast<float (&)[4]>(d[4 * j]), a, pair(0), pair(1));
   }
 }
 

@@ -1,0 +1,21 @@
+// e4m3 values as plain bytes, and the bf16 arithmetic that scales them. Needs sm_89.
+#pragma once
+#include "common.cuh"
+
+// Two e4m3 bytes as a pair of bf16. Exact, NaN included.
+DEVICE uint32_t e4m3_to_bfloat2(uint16_t two) {
+  uint32_t pair;
+  asm("{ .reg .b32 h2, low, high; .reg .b16 l, h;\n"
+      "cvt.rn.f16x2.e4m3x2 h2, %1; mov.b32 {l, h}, h2;\n"
+      "cvt.f32.f16 low, l; cvt.f32.f16 high, h; prmt.b32 %0, low, high, 0x7632; }"
+      : "=r"(pair)
+      : "h"(two));
+  return pair;
+}
+
+// Rounds to nearest even, and keeps subnormals.
+DEVICE uint32_t mul_bfloat2(uint32_t a, uint32_t b) {
+  uint32_t d;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(0x80008000u));
+  return d;
+}

@@ -1,0 +1,117 @@
+"""MoE align: a counting sort of token indices by expert, padded to blocks."""
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from kernelcup.kernels import jit
+
+Aligned = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+MAX_EXPERTS = 4096  # three counters each must fit in any card's shared memory
+_MAX_SLOTS = 2**31 - 1
+_ALIGN, _COUNT, _SCATTER = (
+    Path(__file__).with_name(f"{name}.cu") for name in ("align", "count", "scatter")
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    blocks: int
+    threads: int
+    items: int  # ids that a thread holds at once
+    launches: int  # one needs blocks × threads × items to cover the ids, in a single cluster
+
+
+def moe_align(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> Aligned:
+    """Group the flat indices of `topk_ids` (int32 [tokens, k]) by expert, for a grouped GEMM.
+
+    Returns three int32 tensors. With n ids:
+
+    - `sorted_token_ids` [n + num_experts·(block_size − 1)]: the groups by ascending expert, each
+      padded with n to whole blocks, then n to the end. The order inside a group may vary.
+    - `expert_ids`: the owner of each block, or −1.
+    - `num_tokens_post_padded` [1]: where the last group's padding ends.
+
+    Ids outside [0, num_experts) are dropped. On a GPU the call never waits for the device.
+    """
+    _check(topk_ids, num_experts, block_size)
+    ids, device = topk_ids.contiguous(), topk_ids.device
+    if not jit.can_launch(device) or (limits := jit.device_limits(device)).capability < (8, 0):
+        return _align_with_torch(ids.view(-1), num_experts, block_size)
+    with torch.cuda.device(device.index if ids.is_cuda else -1):
+        return launch(ids, num_experts, block_size, choose_plan(ids.numel(), num_experts, limits))
+
+
+def _check(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> None:
+    if not isinstance(topk_ids, torch.Tensor) or topk_ids.dtype != torch.int32:
+        found = getattr(topk_ids, "dtype", type(topk_ids).__name__)
+        raise TypeError(f"topk_ids must be a torch.int32 tensor, not {found}")
+    if topk_ids.ndim != 2:
+        raise ValueError(f"topk_ids must have shape [tokens, k], not {list(topk_ids.shape)}")
+    if type(num_experts) is not int or type(block_size) is not int:
+        raise TypeError(
+            f"num_experts and block_size must be int, not {num_experts!r} and {block_size!r}"
+        )
+    if not 1 <= num_experts <= MAX_EXPERTS:
+        raise ValueError(f"num_experts must be from 1 to {MAX_EXPERTS}, not {num_experts}")
+    if block_size < 1:
+        raise ValueError(f"block_size must be at least 1, not {block_size}")
+    if (slots := topk_ids.numel() + num_experts * block_size) > _MAX_SLOTS:
+        raise ValueError(
+            f"the ids plus num_experts × block_size must be below 2³¹ to fit int32, not {slots}"
+        )
+
+
+@functools.lru_cache(maxsize=1024)
+def choose_plan(n: int, num_experts: int, limits: jit.DeviceLimits) -> Plan:
+    if n <= 1024:
+        return Plan(blocks=1, threads=256, items=4, launches=1)
+    if n <= 4096:
+        return Plan(blocks=1, threads=1024, items=4, launches=1)
+    if limits.capability >= (9, 0) and n <= 65536:
+        items = 4 if n <= 32768 else 8
+        return Plan(blocks=-(-n // (1024 * items)), threads=1024, items=items, launches=1)
+    # Every block reads the whole table of counts, so that is kept smaller than the ids.
+    blocks = min(limits.sm_count, -(-n // 4096), max(1, n // num_experts))
+    return Plan(blocks=blocks, threads=1024, items=4, launches=2)
+
+
+def launch(ids: torch.Tensor, num_experts: int, block_size: int, plan: Plan) -> Aligned:
+    n = ids.numel()
+    slots = n + num_experts * (block_size - 1)
+    blocks = -(-slots // block_size)
+    sorted_ids, expert_ids, total = ids.new_empty(slots), ids.new_empty(blocks), ids.new_empty(1)
+    outputs = (sorted_ids, slots, expert_ids, blocks)
+    grid, counters = (plan.blocks, plan.threads), 4 * num_experts
+    sizes = {"THREADS": plan.threads, "ITEMS": plan.items}
+    if plan.launches == 1:
+        arguments = (ids, n, num_experts, block_size, *outputs, total)
+        kernel = jit.load(_ALIGN, "align", CLUSTERED=plan.blocks > 1, **sizes)
+        kernel.launch(*grid, *arguments, shared=3 * counters, cluster=plan.blocks)
+    else:
+        table = ids.new_empty(plan.blocks * num_experts)
+        count, scatter = jit.load(_COUNT, "count", **sizes), jit.load(_SCATTER, "scatter", **sizes)
+        count.launch(*grid, ids, n, num_experts, *outputs, table, shared=counters)
+        inputs = (ids, n, num_experts, block_size, table)
+        scatter.launch(
+            *grid, *inputs, sorted_ids, expert_ids, total, shared=2 * counters, overlap=True
+        )
+    return sorted_ids, expert_ids, total
+
+
+def _align_with_torch(ids: torch.Tensor, num_experts: int, block_size: int) -> Aligned:
+    n = len(ids)
+    slots = n + num_experts * (block_size - 1)
+    members = ((ids >= 0) & (ids < num_experts)).nonzero()[:, 0]
+    owners, order = ids[members].sort(stable=True)
+    counts = owners.bincount(minlength=num_experts)
+    padded = counts + -counts % block_size
+    moves = (padded.cumsum(0) - padded) - (counts.cumsum(0) - counts)
+    places = moves[owners] + torch.arange(len(owners), device=ids.device)
+    sorted_ids = ids.new_full((slots,), n).index_put_((places,), members[order].int())
+    expert_ids = ids.new_full((-(-slots // block_size),), -1)
+    expert_ids[places // block_size] = owners
+    return sorted_ids, expert_ids, padded.sum(0, keepdim=True).int()

@@ -1,0 +1,33 @@
+"""The back ends that dequantise both operands and leave the product to torch."""
+
+from pathlib import Path
+
+import torch
+
+from kernelcup.kernels import jit
+from kernelcup.kernels.mxfp8 import format
+from kernelcup.kernels.mxfp8.product import Operands, Product
+
+_SOURCE = Path(__file__).with_name("dequantize.cu")
+
+
+def _to_bfloat16(values: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+    rows, k = values.shape
+    out = torch.empty((rows, k), dtype=torch.bfloat16, device=values.device)
+    grid = rows * format.ceil_div(k, 8192)
+    jit.load(_SOURCE, "dequantize").launch(grid, 256, values, scale, out, k)
+    return out
+
+
+def multiply_with_cublas(product: Product, operands: Operands) -> torch.Tensor:
+    a, b, a_scale, b_scale = operands
+    left, right = _to_bfloat16(a, a_scale), _to_bfloat16(b.t(), b_scale).t()
+    if product.out_dtype == torch.bfloat16:
+        return left @ right
+    return torch.mm(left, right, out_dtype=torch.float32).to(product.out_dtype)
+
+
+def multiply_with_torch(product: Product, operands: Operands) -> torch.Tensor:
+    a, b, a_scale, b_scale = operands
+    left, right = format.dequantize(a, a_scale), format.dequantize(b.t(), b_scale).t()
+    return (left @ right).to(product.out_dtype)

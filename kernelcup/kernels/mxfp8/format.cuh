@@ -1,0 +1,69 @@
+// What the MXFP8 kernels share: where scales lie, how values widen, and how results are stored.
+#pragma once
+#include "common.cuh"
+#include "fp8.cuh"
+#include "half.cuh"
+
+#ifndef HALF_OUTPUT
+#define HALF_OUTPUT 0  // fp16 in place of bf16
+#endif
+
+constexpr int BLOCK = 32;  // values under one scale
+// Scales come in tiles of 128 rows by 128 values of K.
+constexpr int SCALE_TILE_BYTES = 512;
+
+DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+DEVICE int scale_row_in_tile(int row) { return row % 32 * 16 + row % 128 / 32 * 4; }
+
+// A scale lies at the sum of these two.
+DEVICE int64_t scale_row_offset(int row, int k) {
+  return int64_t(row / 128) * ceil_div(k, 128) * SCALE_TILE_BYTES + scale_row_in_tile(row);
+}
+
+DEVICE int64_t scale_block_offset(uint32_t block) {
+  return int64_t(block / 4) * SCALE_TILE_BYTES + block % 4;
+}
+
+// A scale as a pair of bf16. The top mantissa bit turns 0 into 2^-127, and infinity into NaN.
+DEVICE uint32_t scale_factor(uint32_t stored) {
+  return stored * 0x00800080u | (stored - 1 >= 254 ? 0x00400040u : 0);
+}
+
+// The first or second two values of a word, dequantised to bf16.
+DEVICE uint32_t widen(uint32_t four, int half, uint32_t factor) {
+  return mul_bfloat2(e4m3_to_bfloat2(uint16_t(four >> 16 * half)), factor);
+}
+
+// A thread's 16 values from each of two rows, as the A operands of four 16-deep products.
+// A sum does not mind the order of K, so thread t of a quad uses values 16t to 16t + 15 of 64, and
+// the other operand follows suit: pair t of its 16-byte chunk c is pair 8t + c of the 64 values.
+DEVICE void widen_rows(uint32_t (&operand)[4][4], const uint4 (&values)[2],
+                       const uint32_t (&stored)[2]) {
+#pragma unroll
+  for (int row = 0; row < 2; row++) {
+    const Words<uint4> w{values[row]};
+    const uint32_t factor = scale_factor(stored[row]);
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+      operand[i / 2][i % 2 * 2 + row] = widen(w.word[i / 2], i % 2, factor);
+  }
+}
+
+DEVICE uint32_t pack_output(float low, float high) {
+  return HALF_OUTPUT ? pack_half2(low, high) : pack_bfloat2(low, high);
+}
+
+// Stores the packed results that begin at `column`, which is a multiple of their number.
+template <typename Packed>
+DEVICE void store_results(uint16_t* out_row, int column, int n, Packed packed) {
+  constexpr int COUNT = sizeof(Packed) / 2;
+  if (n % COUNT == 0) {
+    if (column < n) *reinterpret_cast<Packed*>(out_row + column) = packed;
+    return;
+  }
+  const Words<Packed> w{packed};
+#pragma unroll
+  for (int i = 0; i < COUNT; i++)
+    if (column + i < n) out_row[column + i] = uint16_t(w.word[i / 2] >> i % 2 * 16);
+}

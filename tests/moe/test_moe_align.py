@@ -1,0 +1,108 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from kernelcup.kernels import jit, moe_align
+from kernelcup.kernels.moe import align
+from tests.problem_files import ProblemFiles, case_id
+
+PROBLEM = ProblemFiles("moe_align")
+generate = PROBLEM.reference.generate_input
+IDS = torch.zeros(4, 2, dtype=torch.int32)
+PLANS = {
+    "block": align.Plan(blocks=1, threads=256, items=4, launches=1),
+    "cluster": align.Plan(blocks=4, threads=64, items=4, launches=1),
+    "table": align.Plan(blocks=3, threads=64, items=2, launches=2),
+}
+
+
+@pytest.mark.parametrize("case", PROBLEM.task["tests"][:-1], ids=case_id)
+def test_the_kernels_pass_the_problems_tests(kernel_device, case):
+    data = generate(**case)
+    PROBLEM.assert_right(data, moe_align(*data))
+
+
+@pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
+@pytest.mark.parametrize("plan", PLANS.values(), ids=PLANS)
+@settings(
+    max_examples=40,
+    deadline=None,
+    derandomize=True,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(
+    tokens=st.integers(1, 1024),
+    experts=st.integers(1, 300),
+    block_size=st.integers(1, 70),
+    case=st.sampled_from(PROBLEM.reference.CASES),
+)
+def test_every_plan_is_right_on_any_routing(kernel_device, plan, tokens, experts, block_size, case):
+    data = generate(tokens, experts, 1, block_size, seed=tokens, case=case)
+    PROBLEM.assert_right(data, align.launch(*data, plan))
+
+
+@pytest.mark.parametrize("capability", [(8, 0), (9, 0)])
+def test_a_single_launch_is_chosen_only_where_it_holds_every_id(capability):
+    limits = jit.DeviceLimits(108, 99 * 1024, capability)
+    for n in {2**power + offset for power in range(30) for offset in (-1, 0, 1)}:
+        plan = align.choose_plan(n, 256, limits)
+        assert plan.blocks >= 1
+        if plan.launches == 1:
+            assert n <= plan.blocks * plan.threads * plan.items
+            assert plan.blocks <= (16 if capability >= (9, 0) else 1)
+        else:
+            assert plan.blocks * 256 <= n
+
+
+def test_the_most_experts_fit(kernel_device):
+    for tokens in (10, 3000, 40000):
+        ids = torch.arange(2 * tokens, dtype=torch.int32, device=kernel_device).view(-1, 2)
+        data = (ids % align.MAX_EXPERTS, align.MAX_EXPERTS, 3)
+        PROBLEM.assert_right(data, moe_align(*data))
+
+
+def test_a_strided_view_is_read_in_its_logical_order(kernel_device):
+    ids, experts, block_size = generate(40, 16, 6, 4, seed=1)
+    data = (ids.t()[1:, ::3], experts, block_size)
+    PROBLEM.assert_right(data, moe_align(*data))
+
+
+@pytest.mark.parametrize("with_kernels", [False, True])
+def test_no_tokens_give_only_padding(request, with_kernels):
+    device = request.getfixturevalue("kernel_device") if with_kernels else "cpu"
+    assert [x.tolist() for x in moe_align(IDS[:0].to(device), 2, 3)] == [[0] * 4, [-1] * 2, [0]]
+    assert [x.tolist() for x in moe_align(IDS[:0].to(device), 2, 1)] == [[], [], [0]]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ((IDS.long(), 4, 4), TypeError, "torch.int32 tensor, not torch.int64"),
+        (([[0]], 4, 4), TypeError, "torch.int32 tensor, not list"),
+        ((IDS[0], 4, 4), ValueError, r"shape \[tokens, k\], not \[2\]"),
+        ((IDS, 4.0, 4), TypeError, "must be int, not 4.0"),
+        ((IDS, 0, 4), ValueError, "from 1 to 4096, not 0"),
+        ((IDS, 4097, 4), ValueError, "from 1 to 4096, not 4097"),
+        ((IDS, 4, 0), ValueError, "at least 1, not 0"),
+        ((IDS, 4, 2**29), ValueError, "below 2³¹"),
+        ((IDS[:1].expand(2**30, 2), 4, 4), ValueError, "below 2³¹"),
+    ],
+)
+def test_bad_input_is_refused(arguments, error, message):
+    with pytest.raises(error, match=message):
+        moe_align(*arguments)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("tokens", [16, 4096, 65536])
+def test_a_captured_graph_follows_new_ids(tokens):
+    data = generate(tokens, 256, 8, 16, seed=0)
+    moe_align(*data)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        output = moe_align(*data)
+    for case in PROBLEM.reference.CASES:
+        data[0].copy_(generate(tokens, 256, 8, 16, seed=1, case=case)[0])
+        graph.replay()
+        PROBLEM.assert_right(data, output)
