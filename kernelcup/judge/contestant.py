@@ -121,7 +121,7 @@ class Contestant:
         if "error" in reply:
             raise self.remote.raised(reply)
         if "unfit" in reply:
-            raise Failure(Status.WRONG, str(reply["unfit"])[:1000])
+            raise Failure(Status.WRONG, str(reply["unfit"])[:1000], survivable=True)
         return reply
 
     def _make_room_for_output(self, sizes: dict[str, int]) -> None:

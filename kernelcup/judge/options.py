@@ -22,7 +22,7 @@ class Limits:
     """Time in the submission for each phase: tests, sweep, benchmarks. None takes task.yml's."""
     memory_mb: int = 32_768
     """Host memory of the runner and its children. This and the next two need the sandbox."""
-    processes: int = 1024
+    processes: int = 4096
     """Processes and threads."""
     file_mb: int = 1024
     log_mb: float = 16

@@ -34,6 +34,7 @@ def judge(
     """Judges in this process, on the first device that it can see."""
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelcup-")))
+        folder = folder.resolve()
         remotes = []
         for index, submission in enumerate(submissions):
             sandboxed = options.sandbox is not Sandbox.OFF

@@ -11,8 +11,9 @@ import time
 from typing import Any
 
 from kernelcup.judge.client import python_command
+from kernelcup.judge.isolation import Isolation, limit_message
 from kernelcup.judge.log import Log
-from kernelcup.judge.options import Options
+from kernelcup.judge.options import Options, Sandbox
 from kernelcup.judge.staging import Stage
 from kernelcup.judge.verdict import Failure, forged
 from kernelcup.result import Status
@@ -21,6 +22,7 @@ from kernelcup.runner.channel import Channel, ChannelClosed, MessageTooLong
 _MAX_REPLY_BYTES = 1 << 20
 _START_TIMEOUT_S = 300.0
 _LIVENESS_S = 0.25
+_SUPERVISOR_LAG_S = 0.3
 _SIGNAL_CAUSES = {
     signal.SIGSEGV: "a segmentation fault",
     signal.SIGABRT: "an abort",
@@ -42,6 +44,11 @@ class Remote:
         command = [*options.wrapper, *python_command("kernelcup.runner.program")]
         command += map(str, inherited)
         environment = {**os.environ, "PYTHONUNBUFFERED": "1", **stage.submission.environment}
+        self.isolation: Isolation | None = None
+        if options.sandbox is not Sandbox.OFF:
+            self.isolation = Isolation(command, stage.folder, options, stage.submission.environment)
+            command, environment = self.isolation.command, self.isolation.environment
+            inherited.append(self.isolation.their_descriptor)
         self._process = subprocess.Popen(
             command,
             cwd=stage.folder,
@@ -56,8 +63,8 @@ class Remote:
         their_descriptors.close()
         os.close(their_output)
         self.log = Log(printed, options.limits.log_mb * 1e6, self._kill)
-        self.isolation: tuple[str, ...] = ()
-        self.warnings: list[str] = []
+        if self.isolation:
+            self.isolation.started()
 
     def allow(self, seconds: float, purpose: str) -> None:
         """Sets the time that may be spent waiting for the runner from now on."""
@@ -90,11 +97,17 @@ class Remote:
 
     def raised(self, reply: dict[str, Any]) -> Failure:
         """The failure for an exception that the runner reports."""
-        if self.log.flooded:
+        # A fork or an allocation can fail a moment before the supervisor sees the reason.
+        if self.log.flooded or (self.isolation and self._exits_within(_SUPERVISOR_LAG_S)):
             return self._ended()
-        return Failure(Status.ERROR, self.stage.shorten(str(reply["error"])[:8000]))
+        message = self.stage.shorten(str(reply["error"])[:8000])
+        if self.isolation and reply.get("no_room"):
+            message = f"{limit_message('file', self._options.limits)}\n{message}"
+        return Failure(Status.ERROR, message)
 
     def stop(self) -> None:
+        if self._process.returncode is not None:
+            return
         self.channel.close()
         self._descriptors.close()
         if self._options.wrapper:  # A profiler writes its report as the runner exits.
@@ -102,6 +115,8 @@ class Remote:
         self._kill()
         self._process.wait()
         self.log.wait_for_end()
+        if self.isolation:
+            self.isolation.close()
 
     def _receive(self, deadline: float) -> bytes:
         while True:
@@ -142,8 +157,12 @@ class Remote:
         exited = self._exits_within(5)
         self.stop()
         code = self._process.returncode
+        if self.isolation and self.isolation.exit_code is not None:
+            code = self.isolation.exit_code
         if self.log.flooded:
             cause = f"printed more than the limit of {self._options.limits.log_mb:g} MB (--max-log)"
+        elif self.isolation and self.isolation.exceeded_limit:
+            cause = limit_message(self.isolation.exceeded_limit, self._options.limits)
         elif not exited:
             cause = "the submission closed the runner's line to the judge"
         elif code < 0:

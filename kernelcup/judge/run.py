@@ -15,7 +15,7 @@ from kernelcup.errors import UsageError
 from kernelcup.judge import audit, device, lock, seeds
 from kernelcup.judge.calibration import Calibration
 from kernelcup.judge.contestant import Contestant
-from kernelcup.judge.options import Options, Progress
+from kernelcup.judge.options import Options, Progress, Sandbox
 from kernelcup.judge.plan import Phase, plan
 from kernelcup.judge.reference import Reference, load_reference
 from kernelcup.judge.remote import Remote
@@ -73,6 +73,16 @@ class Run:
         with lock.take_turn(path, purpose, on_wait, alone=bool(self._ranked)):
             yield
 
+    @contextlib.contextmanager
+    def _before_any_submission(self) -> Iterator[None]:
+        """What goes wrong here is the machine's fault, and no verdict on a submission."""
+        try:
+            yield
+        except Failure as failure:
+            logs = "".join(str(card.contestant.remote.log.public) for card in self._cards)
+            cause = f"the runner failed before the submission was imported: {failure.message}"
+            raise UsageError(f"{cause}\n{logs[-2000:]}".strip()) from None
+
     def _active(self) -> list[Scorecard]:
         return [card for card in self._cards if not card.retired]
 
@@ -82,14 +92,24 @@ class Run:
             size = max(_MIN_FLUSH_BYTES, 4 * self._gpu.L2_cache_size)
             flush = torch.zeros(size // 4, dtype=torch.int32, device="cuda")
         self._cards = [Scorecard(Contestant(remote, self._options, flush)) for remote in remotes]
-        with _before_any_submission():
+        with self._before_any_submission():
             for card in self._cards:
                 card.contestant.open()
+        for card in self._cards:
+            self._check_isolation(card)
         gc.freeze()  # A full collection over torch's objects would stall the judge's clock.
+
+    def _check_isolation(self, card: Scorecard) -> None:
+        isolation = card.contestant.remote.isolation
+        if isolation and isolation.missing:
+            gap = f"the sandbox is incomplete; this machine gives no {', '.join(isolation.missing)}"
+            if self._options.sandbox is Sandbox.REQUIRED:
+                raise UsageError(gap)
+            card.warnings.append(gap)
 
     def _calibrate(self, reference: Reference) -> None:
         self._progress(Progress("calibrating the judge's clock"))
-        with _before_any_submission():
+        with self._before_any_submission():
             calibrations = [Calibration(c.contestant, self._device.type) for c in self._cards]
             for index, spec in enumerate(self._ranked):
                 data = reference.generate(spec, self._seed_for("calibration", spec, 0))
@@ -191,12 +211,3 @@ class Run:
         # The reports' indices are those of the GPU's ranked cases.
         reports = self._problem.reports if self._ranked == self._problem.gpu.benchmarks else {}
         return [card.result(frame, self._seed, reports) for card in self._cards]
-
-
-@contextlib.contextmanager
-def _before_any_submission() -> Iterator[None]:
-    try:
-        yield
-    except Failure as failure:
-        message = f"the runner failed before the submission was imported: {failure.message}"
-        raise UsageError(message) from None

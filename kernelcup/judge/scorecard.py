@@ -65,8 +65,8 @@ class Scorecard:
             status=self.status,
             message=self.message,
             cases=tuple(_blank(case) if case.secret else case for case in self.cases),
-            warnings=(*remote.warnings, *frame.warnings, *self.warnings),
-            isolation=remote.isolation,
+            warnings=(*frame.warnings, *self.warnings),
+            isolation=remote.isolation.features if remote.isolation else (),
             library_files=self.library_files,
             log=remote.stage.shorten(str(remote.log.public)),
             secret=Secret(

@@ -1,0 +1,175 @@
+"""The judge's side of the sandbox: what a runner may see, and what its supervisor reports."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from kernelcup import records, shipped
+from kernelcup.judge.client import python_command
+from kernelcup.judge.options import Limits, Options
+from kernelcup.runner.sandbox.policy import FEATURES, Policy
+
+_SYSTEM = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys"),
+    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/ld.so.conf", "/etc/ld.so.conf.d"),
+    *("/etc/localtime", "/etc/os-release"),
+)
+_DEVICES = ("null", "zero", "full", "random", "urandom")
+_KEPT_VARIABLES = (
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH"),
+    *("CC", "CXX", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST", "TRITON_INTERPRET", "TRITON_LIBCUDA_PATH"),
+    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
+)
+_NEEDED_PACKAGES = ("torch", "triton", "numpy", "psutil")
+
+
+class Isolation:
+    """Wraps one command. Start `self.command` with `self.environment`, passing it
+    `self.their_descriptor`, and then call `started`."""
+
+    def __init__(
+        self, command: Sequence[str], folder: Path, options: Options, variables: Mapping[str, str]
+    ) -> None:
+        self._status, self.their_descriptor = os.pipe()
+        os.set_blocking(self._status, False)
+        self._facts: dict[str, Any] = {}
+        mount_point = folder.with_suffix(".root")
+        mount_point.mkdir()
+        shown = _shown()
+        policy = Policy(
+            command=tuple(command),
+            folder=str(folder),
+            mount_point=str(mount_point),
+            shown=_existing(shown),
+            hidden=_existing(_hidden(options)),
+            devices=_existing(_devices()),
+            memory_bytes=options.limits.memory_mb * 10**6,
+            processes=options.limits.processes,
+            file_bytes=options.limits.file_mb * 10**6,
+            status_descriptor=self.their_descriptor,
+        )
+        supervisor = python_command("kernelcup.runner.sandbox.supervisor")
+        self.command = [*supervisor, json.dumps(records.to_json(policy))]
+        self.environment = _environment(folder, shown) | dict(variables)
+
+    def started(self) -> None:
+        os.close(self.their_descriptor)
+
+    def close(self) -> None:
+        self._read()
+        os.close(self._status)
+        self._status = -1
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(name for name in FEATURES if name in self._read().get("features", ()))
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name in FEATURES if name not in self.features]
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._read().get("exit_code")
+
+    @property
+    def exceeded_limit(self) -> str | None:
+        return self._read().get("limit")
+
+    def _read(self) -> dict[str, Any]:
+        if self._status >= 0:
+            with contextlib.suppress(BlockingIOError):
+                for line in os.read(self._status, 1 << 16).splitlines():
+                    self._facts |= json.loads(line)
+        return self._facts
+
+
+def sandbox_gaps() -> list[str]:
+    """The sandbox's features that this machine lacks, found by starting one."""
+    with tempfile.TemporaryDirectory(prefix="kernelcup-") as parent:
+        (folder := Path(parent).resolve() / "probe").mkdir()
+        probe = Isolation([sys.executable, "-S", "-c", ""], folder, Options(), {})
+        descriptors = [probe.their_descriptor]
+        subprocess.run(probe.command, cwd=folder, env=probe.environment, pass_fds=descriptors)
+        probe.started()
+        probe.close()
+        return probe.missing
+
+
+def limit_message(name: str, limits: Limits) -> str:
+    return {
+        "memory": f"used more than the limit of {limits.memory_mb} MB of memory (--max-memory)",
+        "processes": f"ran more than the limit of {limits.processes} processes and threads "
+        "(--max-processes)",
+        "file": f"wrote more than the limit of {limits.file_mb} MB of files (--max-file)",
+    }[name]
+
+
+def _existing(paths: Sequence[Path]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(str(path.absolute()) for path in paths if os.access(path, os.F_OK)))
+
+
+def _package_folders() -> list[Path]:
+    folders = [Path(entry) for entry in sys.path if entry.endswith("-packages")]
+    for name in _NEEDED_PACKAGES:
+        if (found := importlib.util.find_spec(name)) and found.origin:
+            folders.append(Path(found.origin).parents[1])
+    return list(dict.fromkeys(folders))
+
+
+def _shown() -> list[Path]:
+    paths = [*map(Path, _SYSTEM), Path(sys.prefix), Path(sys.base_prefix), shipped.LIBRARY.parent]
+    paths += _package_folders()
+    executable = Path(sys.executable)
+    while executable.is_symlink():
+        executable = executable.parent / executable.readlink()
+        paths.append(executable)
+    for name in ("CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH"):
+        paths += [Path(part) for part in os.environ.get(name, "").split(":") if part[:1] == "/"]
+    if nvcc := shutil.which("nvcc"):
+        paths.append(Path(nvcc).resolve().parents[1])
+    # A careless LD_LIBRARY_PATH must not open up a whole home, or other runs' folders.
+    private = (Path.home(), Path(tempfile.gettempdir()))
+    return [path for path in paths if not any(each.is_relative_to(path) for each in private)]
+
+
+def _hidden(options: Options) -> list[Path]:
+    """Nothing is shown unless it is needed, but these may lie in something that is, as /usr."""
+    paths = [shipped.ROOT, *options.hidden]
+    paths += [Path(store)] if (store := os.environ.get("KERNELCUP_HOME")) else []
+    return [*paths, shipped.LIBRARY] if options.hide_kernels else paths
+
+
+def _devices() -> list[Path]:
+    paths = [Path("/dev", name) for name in _DEVICES]
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not Path("/dev/nvidiactl").exists():
+        return paths
+    if not Path("/dev/nvidia-uvm").exists():  # The first use of CUDA after a boot creates it.
+        from kernelcup.runner.driver import cu
+
+        cu.cuInit(0)
+    return [*paths, *Path("/dev").glob("nvidia*")]
+
+
+def _environment(folder: Path, shown: Sequence[Path]) -> dict[str, str]:
+    programs = [str(Path(sys.executable).parent), *os.environ.get("PATH", os.defpath).split(":")]
+    reachable = [part for part in programs if any(map(Path(part).is_relative_to, shown))]
+    outside_prefix = [path for path in _package_folders() if not path.is_relative_to(sys.prefix)]
+    return {
+        **{name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ},
+        "PATH": ":".join(reachable),
+        "PYTHONPATH": ":".join(map(str, outside_prefix)),
+        "PYTHONUNBUFFERED": "1",
+        "HOME": str(folder),
+        "TMPDIR": str(folder),
+        "USER": "runner",
+        "LANG": "C.UTF-8",
+    }

@@ -1,0 +1,32 @@
+from dataclasses import dataclass
+
+FEATURES = (
+    "mount namespace",
+    "pid namespace",
+    "network namespace",
+    "ipc namespace",
+    "landlock",
+    "seccomp",
+    "no new privileges",
+    "resource limits",
+)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the judge tells the supervisor. Paths are absolute."""
+
+    command: tuple[str, ...]
+    folder: str
+    """The staged files: the working folder, and the only one that may be written."""
+    mount_point: str
+    """An empty folder to build the new root in."""
+    shown: tuple[str, ...]
+    hidden: tuple[str, ...]
+    """Where a shown and a hidden path nest, the deeper one decides."""
+    devices: tuple[str, ...]
+    memory_bytes: int
+    processes: int
+    file_bytes: int
+    status_descriptor: int
+    """Gets lines of JSON: the features in force, and at the end an exit code or a limit's name."""

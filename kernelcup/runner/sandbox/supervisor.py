@@ -1,0 +1,188 @@
+"""Three processes: this one makes the namespaces, its child is their init and watches the limits,
+and the grandchild gives up its rights and becomes the command. When init ends, Linux ends the rest.
+"""
+
+import contextlib
+import json
+import os
+import resource
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from kernelcup import records
+from kernelcup.runner import linux
+from kernelcup.runner.sandbox import filesystem, landlock, seccomp
+from kernelcup.runner.sandbox.policy import Policy
+
+WATCH_INTERVAL_S = 0.05
+_NEW_USER = 0x10000000
+_NAMESPACES = {
+    "mount namespace": 0x00020000,
+    "pid namespace": 0x20000000,
+    "network namespace": 0x40000000,
+    "ipc namespace": 0x08000000,
+}
+_NOBODY = 65534
+_MAX_OPEN_FILES = 4096
+
+
+class _Supervisor:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._features: list[str] = []
+        self._is_root = os.getuid() == 0
+        self._owner = _NOBODY if self._is_root and _is_mapped(_NOBODY) else os.getuid()
+        self._has_own_users = False
+
+    def run(self) -> None:
+        if not self._is_root:
+            self._enter_user_namespace()
+        for name, flag in _NAMESPACES.items():
+            with contextlib.suppress(OSError):
+                linux.call("unshare", flag)
+                self._features.append(name)
+        os.waitpid(self._fork(self._be_init), 0)
+
+    def _enter_user_namespace(self) -> None:
+        user, group = os.getuid(), os.getgid()
+        with contextlib.suppress(OSError):
+            linux.call("unshare", _NEW_USER)
+            Path("/proc/self/setgroups").write_text("deny")
+            Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+            Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+            self._has_own_users = True
+
+    def _fork(self, work: Callable[[], None]) -> int:
+        if child := os.fork():
+            # Only the command keeps the judge's sockets open, so that their closing means its end.
+            status = self._policy.status_descriptor
+            os.closerange(3, status)
+            os.closerange(status + 1, _MAX_OPEN_FILES)
+            return child
+        try:
+            linux.end_with_parent()
+            work()
+        except BaseException:
+            traceback.print_exc()
+        os._exit(1)
+
+    def _report(self, **facts: Any) -> None:
+        os.write(self._policy.status_descriptor, json.dumps(facts).encode() + b"\n")
+
+    def _be_init(self) -> None:
+        os.umask(0o022)
+        if "mount namespace" in self._features:
+            try:
+                filesystem.build(self._policy, self._owner)
+            except OSError:  # As in a container that masks parts of /proc.
+                self._features.remove("mount namespace")
+            else:
+                filesystem.enter(self._policy)
+        linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        # Not getpid(): with no /proc of its own, this process has another number there.
+        myself = psutil.Process(int(Path("/proc/self").readlink().name))
+        command = self._fork(self._be_command)
+        linux.prctl(linux.PR_SET_DUMPABLE, 0)  # No ptrace, and no way to its descriptors.
+        while True:
+            signal.sigtimedwait([signal.SIGCHLD], WATCH_INTERVAL_S)
+            if limit := self._exceeded_limit(myself):
+                return self._report(limit=limit)
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == command:
+                    return self._report(exit_code=os.waitstatus_to_exitcode(ended[1]))
+
+    def _exceeded_limit(self, init: psutil.Process) -> str | None:
+        """Measured, because CUDA reserves far more address space than RLIMIT_AS could allow."""
+        memory_bytes = threads = 0
+        for process in init.children(recursive=True):
+            with contextlib.suppress(OSError):
+                used, count = _usage(process.pid)
+                memory_bytes, threads = memory_bytes + used, threads + count
+        if threads > self._policy.processes:
+            return "processes"
+        return "memory" if memory_bytes > self._policy.memory_bytes else None
+
+    def _be_command(self) -> None:
+        policy = self._policy
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        self._give_up_privileges()
+        self._set_limits()
+        has_own_root = "mount namespace" in self._features
+        # CUDA writes to /proc, to name its threads.
+        writable = [policy.folder, *policy.devices, "/proc" if has_own_root else "/proc/self"]
+        with contextlib.suppress(OSError):
+            if has_own_root:
+                landlock.restrict(["/"], [], [*writable, *filesystem.SCRATCH_FOLDERS])
+            else:
+                landlock.restrict([*policy.shown, "/proc"], policy.hidden, writable)
+            self._features.append("landlock")
+        with contextlib.suppress(OSError):
+            seccomp.restrict()
+            self._features.append("seccomp")
+        self._report(features=self._features)
+        os.close(policy.status_descriptor)
+        os.execvp(policy.command[0], policy.command)
+
+    def _give_up_privileges(self) -> None:
+        self._drop_capabilities()
+        # Outside its own root, another user might not reach Python's folder.
+        if self._owner != os.getuid() and "mount namespace" in self._features:
+            os.fchown(1, self._owner, self._owner)  # So that /dev/stdout can be opened.
+            os.setgroups([])
+            os.setresgid(*[self._owner] * 3)
+            os.setresuid(*[self._owner] * 3)
+            linux.prctl(linux.PR_SET_DUMPABLE, 1)
+            self._enter_user_namespace()  # Sandboxes share `nobody`, but not its process count.
+        linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
+        self._features.append("no new privileges")
+
+    @staticmethod
+    def _drop_capabilities() -> None:
+        """From the bounding set, so that exec gives none back even to root."""
+        for capability in range(64):
+            with contextlib.suppress(OSError):
+                linux.prctl(linux.PR_CAPBSET_DROP, capability)
+
+    def _set_limits(self) -> None:
+        limits = {
+            resource.RLIMIT_FSIZE: self._policy.file_bytes,
+            resource.RLIMIT_NOFILE: _MAX_OPEN_FILES,
+            resource.RLIMIT_CORE: 0,
+        }
+        if self._has_own_users:
+            # Stops a fork bomb between two looks. Init's lower limit is the one with a message.
+            limits[resource.RLIMIT_NPROC] = 2 * self._policy.processes
+        for kind, wanted in limits.items():
+            hard = resource.getrlimit(kind)[1]
+            limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+            resource.setrlimit(kind, (limit, limit))
+        self._features.append("resource limits")
+
+
+def _is_mapped(user: int) -> bool:
+    lines = Path("/proc/self/uid_map").read_text().splitlines()
+    return any(0 <= user - int(first) < int(count) for first, _, count in map(str.split, lines))
+
+
+def _usage(pid: int) -> tuple[int, int]:
+    """Bytes of memory that no file backs, and threads. Asks the last thread, as the first may
+    have exited while the others live on."""
+    tasks = list(Path(f"/proc/{pid}/task").iterdir())
+    lines = (tasks[-1] / "status").read_bytes().split(b"\n") if tasks else []
+    counted = (b"RssAnon:", b"RssShmem:", b"VmSwap:")
+    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(counted)), len(tasks)
+
+
+def main() -> None:
+    linux.end_with_parent()
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # The judge sends it to the whole group.
+    _Supervisor(records.from_json(Policy, json.loads(sys.argv[1]))).run()
