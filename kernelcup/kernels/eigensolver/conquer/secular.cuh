@@ -1,0 +1,174 @@
+// The roots of the secular function f(λ) = 1 + Σ weight / (pole − λ), one to a lane.
+// plain/conquer.py explains the method, and holds the same tolerances.
+#pragma once
+#include "approximate.cuh"
+#include "common.cuh"
+
+#if HIGH
+typedef double real;
+constexpr real GRID = 0x1p-42, NEGLIGIBLE = 0x1p-28, LAST_STEP = 0x1p-10, NOISE = 0x1p-36;
+
+DEVICE real reciprocal(real x) {  // good to 2⁻³⁹
+  const real seed = approx_rcp(x);
+  return fma(fma(-x, seed, 1.0), seed, seed);
+}
+DEVICE real square_root(real x) { return sqrt(x); }
+#else
+typedef float real;
+constexpr real GRID = 0x1p-24f, NEGLIGIBLE = 0x1p-20f, LAST_STEP = 0x1p-4f, NOISE = 0x1p-22f;
+
+DEVICE real reciprocal(real x) { return approx_rcp(x); }
+DEVICE real square_root(real x) { return approx_sqrt(x); }
+#endif
+
+constexpr int MAX_STEPS = 40;
+constexpr int WIDE_CHUNK = 8;
+// Live poles lie within ±1, in ascending order. Deflated ones follow, beyond this and weightless.
+constexpr real DEFLATED = 2;
+
+// The poles that one trip of a loop takes. All lanes read the same ones, so these are broadcasts.
+template <int CHUNK>
+struct alignas(CHUNK * sizeof(real) < 16 ? 8 : 16) Chunk {
+  real at[CHUNK];
+};
+
+template <int CHUNK>
+DEVICE Chunk<CHUNK> load_chunk(const real* from) {
+  return *reinterpret_cast<const Chunk<CHUNK>*>(from);
+}
+
+// Lanes that share one sum, a chunk each in turn. A warp holds `stride` teams, interleaved.
+struct Team {
+  int stride, member, members;
+
+  DEVICE static Team alone() { return {32, 0, 1}; }
+  DEVICE static Team one_of(int log_teams) {
+    return {1 << log_teams, int(threadIdx.x % 32) >> log_teams, 32 >> log_teams};
+  }
+  template <typename T>
+  DEVICE T sum(T x) const {
+#pragma unroll 1
+    for (int step = stride; step < 32; step *= 2) x += __shfl_xor_sync(FULL_WARP, x, step);
+    return x;
+  }
+  DEVICE real product(real x) const {
+#pragma unroll 1
+    for (int step = stride; step < 32; step *= 2) x *= __shfl_xor_sync(FULL_WARP, x, step);
+    return x;
+  }
+};
+
+// Calls visit(start, poles) on this lane's share of the chunks, up to the first deflated pole.
+template <int CHUNK, typename Visit>
+DEVICE void sweep(const real* pole, int size, Team team, Visit visit) {
+  bool live = true;
+#pragma unroll 1
+  for (int start = team.member * CHUNK; start < size && live; start += team.members * CHUNK) {
+    const Chunk<CHUNK> poles = load_chunk<CHUNK>(pole + start);
+    visit(start, poles);
+    live = poles.at[CHUNK - 1] < DEFLATED;
+  }
+}
+
+struct Root {
+  real origin, shift;  // the nearer pole, and the way from there to the root
+};
+
+// τf, τ²f′ and τ³f″/2 at the shift τ. Scaled like this, no term exceeds its weight.
+struct Moments {
+  real f, slope, bend;
+};
+
+DEVICE int nth_set_bit(uint32_t mask, int n) {
+  int position = 0;
+#pragma unroll
+  for (int width = 16; width > 0; width /= 2)
+    if (__popc(mask & ((1u << (position + width)) - 1)) <= n) position += width;
+  return position;
+}
+
+// Most roots take two or three steps and a few take eight. So where a warp lies within one block
+// of the matrix, its finished lanes join those in `pending`, and a straggler costs little.
+template <int CHUNK>
+DEVICE Moments evaluate(const real* pole, const real* weight, int size, Root root,
+                        uint32_t pending, bool pooled) {
+  const int lane = threadIdx.x % 32, waiting = __popc(pending);
+  pooled = pooled && waiting <= 16;
+  real origin = root.origin, scale = reciprocal(root.shift);
+  Team team = Team::alone();
+  if (pooled) {
+    team = Team::one_of(32 - __clz(waiting - 1));
+    const int owner = nth_set_bit(pending, min(lane & (team.stride - 1), waiting - 1));
+    origin = __shfl_sync(FULL_WARP, origin, owner);
+    scale = __shfl_sync(FULL_WARP, scale, owner);
+  }
+  Moments sums = {0, 0, 0};
+  sweep<CHUNK>(pole, size, team, [&](int start, const Chunk<CHUNK>& poles) {
+    const Chunk<CHUNK> weights = load_chunk<CHUNK>(weight + start);
+#pragma unroll
+    for (int k = 0; k < CHUNK; ++k) {
+      const real ratio = reciprocal(fma(poles.at[k] - origin, scale, real(-1)));
+      const real term = weights.at[k] * ratio, square = term * ratio;
+      sums.f += term;
+      sums.slope += square;
+      sums.bend = fma(square, ratio, sums.bend);
+    }
+  });
+  if (pooled) {
+#pragma unroll 1
+    for (int step = team.stride; step < 32; step *= 2) {
+      sums.f += __shfl_xor_sync(FULL_WARP, sums.f, step);
+      sums.slope += __shfl_xor_sync(FULL_WARP, sums.slope, step);
+      sums.bend += __shfl_xor_sync(FULL_WARP, sums.bend, step);
+    }
+    const int helper = __popc(pending & ((1u << lane) - 1));
+    sums.f = __shfl_sync(FULL_WARP, sums.f, helper);
+    sums.slope = __shfl_sync(FULL_WARP, sums.slope, helper);
+    sums.bend = __shfl_sync(FULL_WARP, sums.bend, helper);
+  }
+  sums.f += root.shift;
+  return sums;
+}
+
+// Gragg's step: fits a constant and the two enclosing poles to the moments, and returns the factor
+// by which that model's root changes the shift. `own` is the weight of the origin.
+DEVICE real gragg_factor(Moments at, real reach, real gap, real own) {
+  const real r = reach * reciprocal(gap - reach), per_slope = reciprocal(at.slope);
+  const real share = (gap - reach) * reciprocal(gap);  // 1 / (1 + r)
+  const real near = fmax((r * at.slope - at.bend) * share, own) * per_slope;
+  const real far = fmax((at.slope + at.bend) * share, real(0)) * per_slope;
+  const real level = at.f * per_slope + near;
+  const real a = far - r * level, b = level * (1 + r) + near * r - far, c = near * (1 + r);
+  const real root = square_root(fmax(b * b + 4 * a * c, real(0)));
+  const real factor = (b >= 0 ? 2 * c : root - b) * reciprocal(b >= 0 ? b + root : 2 * a);
+  return fmax(factor, GRID);
+}
+
+// The root above pole[slot], for the lanes that want one. The whole warp calls this.
+template <int CHUNK>
+DEVICE Root find_root(const real* pole, const real* weight, int size, real rho, int slot,
+                      bool wanted, bool pooled) {
+  // The last root is at most 2ρ above its pole. A weightless pole closes its interval.
+  const bool inner = slot + 1 < size && pole[slot + 1] < DEFLATED;
+  const real gap = !wanted ? 1 : inner ? pole[slot + 1] - pole[slot] : real(4.125) * rho;
+  Root root = {pole[slot], wanted ? gap / 2 : real(0.5)};
+  real own = weight[slot];
+#pragma unroll 1
+  for (int step = 0; step < MAX_STEPS; ++step) {
+    const uint32_t pending = __ballot_sync(FULL_WARP, wanted);
+    if (!pending) break;
+    Moments at = evaluate<CHUNK>(pole, weight, size, root, pending, pooled);
+    if (!wanted) continue;
+    if (step == 0 && inner && at.f < 0) {
+      root = {pole[slot + 1], -root.shift};
+      own = weight[slot + 1];
+      at = {-at.f, at.slope, -at.bend};
+    }
+    const real reach = fabs(root.shift);
+    const real next = fmin(reach * gragg_factor(at, reach, gap, own), gap / 2);
+    root.shift = copysign(next, root.shift);
+    wanted = fabs(next - reach) > LAST_STEP * reach &&
+             fabs(at.f) > NOISE * (reach + square_root(2 * rho * at.slope));
+  }
+  return root;
+}

@@ -1,0 +1,157 @@
+import pytest
+import torch
+from triton.runtime import interpreter
+
+from kernelcup.kernels.eigensolver import conquer
+from kernelcup.kernels.eigensolver.conquer import tree
+from kernelcup.kernels.eigensolver.plain import conquer as plain
+from tests.eigensolver.hard_matrices import TRIDIAGONAL, errors
+
+SOLVERS = {"plain": plain.solve_tridiagonal, "kernels": conquer.solve_tridiagonal}
+
+
+@pytest.fixture(autouse=True)
+def _loop_bounds_in_the_interpreter(monkeypatch):
+    """Triton 3.6 calls int() on a one-element array there, which NumPy 2.4 refuses."""
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patched(tensor, scope):
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patched)
+
+
+def gaussian(n, seed):
+    return torch.randn(n, generator=torch.Generator().manual_seed(seed))
+
+
+def at_tears(n, *places):
+    return torch.isin(torch.arange(n) % plain.LEAF, torch.tensor(places))
+
+
+BANDS = TRIDIAGONAL | {
+    "zero": lambda n: (torch.zeros(n), torch.zeros(n - 1)),
+    "diagonal": lambda n: (gaussian(n, 0), torch.zeros(n - 1)),
+    "random": lambda n: (gaussian(n, 1), gaussian(n - 1, 2)),
+    # What Householder reduction makes of a Gaussian matrix, but for the signs and the noise.
+    "reduced_gaussian": lambda n: (
+        gaussian(n, 3),
+        torch.arange(n - 1, 0, -1).sqrt() * gaussian(n - 1, 4).sign(),
+    ),
+    "every_magnitude": lambda n: (
+        gaussian(n, 5) * 10 ** (-12 * gaussian(n, 6).abs()),
+        gaussian(n - 1, 7) * 10 ** (-12 * gaussian(n - 1, 8).abs()),
+    ),
+    "noise_tail": lambda n: (
+        gaussian(n, 9).where(torch.arange(n) < n // 2, 1e-5 * gaussian(n, 10)),
+        torch.where(torch.arange(n - 1) < n // 2, 1, 1e-5 * gaussian(n - 1, 11)),
+    ),
+    # Tearing leaves tight clusters of poles that are all strongly coupled, so none deflates.
+    "cluster_at_the_tear": lambda n: (
+        1.0 + at_tears(n, 0, plain.LEAF - 1),
+        torch.where(at_tears(n - 1, plain.LEAF - 1), 1, 1e-5),
+    ),
+}
+
+
+def bands(n, device, names=BANDS):
+    diagonals, offdiagonals = zip(*(BANDS[name](n) for name in names), strict=True)
+    d, e = (torch.stack([row.float() for row in rows]) for rows in (diagonals, offdiagonals))
+    return d.to(device), torch.nn.functional.pad(e, (0, 1)).to(device)
+
+
+def check(d, e, values, vectors, precision):
+    n = d.shape[1]
+    a = d.diag_embed() + e[:, :-1].diag_embed(1) + e[:, :-1].diag_embed(-1)
+    residual, orthogonality = errors(a, values, vectors)
+    # fp16 roundings leave a residual that grows as √n, in a unit that grows as n.
+    limits = (1, 1) if precision == "high" else (3400 / max(n, 32) ** 0.5, 500)
+    assert residual.max() <= limits[0] and orthogonality.max() <= limits[1]
+    assert (values.dtype, vectors.dtype) == (torch.float32, plain.ACCURACY[precision].output)
+    assert (values.diff() >= 0).all()
+    exact = torch.linalg.eigvalsh(a.double().cpu())
+    allowed = exact.abs().amax(1, keepdim=True) * (2e-7 if precision == "high" else 5e-5)
+    assert ((values.cpu() - exact).abs() <= allowed).all()
+
+
+@pytest.mark.parametrize("precision", plain.ACCURACY)
+@pytest.mark.parametrize("n", [1, 2, 33, 130])
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_hard_spectra(solver, n, precision, kernel_device):
+    d, e = bands(n, kernel_device)
+    check(d, e, *SOLVERS[solver](d, e, precision), precision)
+
+
+@pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
+@pytest.mark.parametrize(
+    ("n", "precision", "span", "log_teams", "name"),
+    [
+        (257, "high", 128, 2, "cluster_at_the_tear"),
+        (300, "high", 512, 5, "glued_wilkinson_1e-3"),
+        (390, "fast", 128, 5, "noise_tail"),
+        (520, "fast", 256, 3, "reduced_gaussian"),
+    ],
+)
+def test_every_way_to_share_out_a_join_agrees_with_the_plain_twin(
+    n, precision, span, log_teams, name, kernel_device, monkeypatch
+):
+    monkeypatch.setattr(tree, "choose_span", lambda *_: span)
+    monkeypatch.setattr(tree, "choose_log_teams", lambda *_: log_teams)
+    d, e = bands(n, kernel_device, [name])
+    values, vectors = conquer.solve_tridiagonal(d, e, precision)
+    check(d, e, values, vectors, precision)
+    twin_values, twin_vectors = plain.solve_tridiagonal(d, e, precision)
+    check(d, e, twin_values, twin_vectors, precision)
+    assert (values - twin_values).abs().max() <= 1e-5 * values.abs().max()
+
+
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_a_matrix_that_is_not_finite_spoils_only_itself(solver, poison, kernel_device):
+    d, e = bands(70, kernel_device, ["random"] * 3)
+    d[0, 69] = e[2, 3] = poison
+    values, vectors = SOLVERS[solver](d, e, "high")
+    assert values[::2].isnan().all()
+    check(d[1:2], e[1:2], values[1:2], vectors[1:2], "high")
+
+
+@pytest.mark.parametrize("scale", [2.0**-100, 2.0**100])
+def test_a_power_of_two_changes_only_the_eigenvalues(scale, kernel_device):
+    d, e = bands(40, kernel_device, ["random"])
+    values, vectors = conquer.solve_tridiagonal(d, e, "fast")
+    scaled_values, scaled_vectors = conquer.solve_tridiagonal(d * scale, e * scale, "fast")
+    assert torch.equal(scaled_values, values * scale) and torch.equal(scaled_vectors, vectors)
+
+
+def test_rows_may_be_strided_and_the_padding_is_zero(kernel_device):
+    n, padded = 75, 96
+    d, e = bands(n, kernel_device, ["random", "clement"])
+    wide = torch.full((2, 200), torch.nan, device=kernel_device)
+    wide[:, :n], wide[:, 100 : 99 + n] = d, e[:, :-1]
+    values, vectors = conquer.solve_tridiagonal(wide[:, :n], wide[:, 100 : 100 + n], "fast")
+    check(d, e, values, vectors, "fast")
+    assert vectors.stride() == (padded * padded, 1, padded)
+    whole = vectors.as_strided((2, padded, padded), vectors.stride())
+    assert not whole[:, n:].any() and not whole[:, :, n:].any()
+
+
+def test_too_large_a_matrix_is_refused():
+    d = torch.zeros(1, conquer.LARGEST + 1)
+    with pytest.raises(ValueError, match="from 1 to 8192"):
+        conquer.solve_tridiagonal(d, d, "fast")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", plain.ACCURACY)
+@pytest.mark.parametrize("n", [512, 777, 1025])
+def test_large_matrices_in_a_graph(n, precision):
+    d, e = bands(n, "cuda")
+    conquer.solve_tridiagonal(d, e, precision)
+    static_d, static_e = torch.zeros_like(d), torch.zeros_like(e)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        values, vectors = conquer.solve_tridiagonal(static_d, static_e, precision)
+    static_d.copy_(d)
+    static_e.copy_(e)
+    graph.replay()
+    check(d, e, values, vectors, precision)
