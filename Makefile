@@ -12,7 +12,7 @@ DEV_EXTRAS = dev
 files = $(if $(shell test -e "$(1)" && echo one),$(2) "$(1)",$(foreach file,$(1),$(2) "$(file)"))
 PROBLEM_FLAG = $(if $(PROBLEM),-p "$(PROBLEM)")
 
-.PHONY: help eval test lint
+.PHONY: help eval submit leaderboard test lint
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -20,6 +20,12 @@ help: ## List the targets
 eval: ## Check and time a file: [FILE=] [PROBLEM=] [MODE=] [VS=] [ARGS=]
 	@$(call python) eval.py $(call files,$(FILE)) $(PROBLEM_FLAG) $(if $(MODE),--mode $(MODE)) \
 		$(call files,$(VS),--vs) $(ARGS)
+
+submit: ## Rank files, or with no FILE the shipped entries: [FILE=] [PROBLEM=] [ARGS=]
+	@$(KERNELCUP) submit $(call files,$(FILE)) $(PROBLEM_FLAG) $(ARGS)
+
+leaderboard: ## Show the boards: [PROBLEM=] [ARGS=]
+	@$(KERNELCUP) board $(if $(PROBLEM),"$(PROBLEM)") $(ARGS)
 
 test: ## Run the tests; those that need a GPU are skipped without one: [ARGS=]
 	@unset KERNELCUP_HOME; export OMP_NUM_THREADS=1; $(DEV) -m pytest -n auto --maxprocesses 4 \

@@ -17,6 +17,14 @@ from kernelcup.errors import UsageError
 COMMANDS = {
     "eval": "evaluate:command",
     "problems": "problems:command",
+    "submit": "submit:command",
+    "board": "board:command",
+    "show": "show:command",
+    "compare": "compare:command",
+    "history": "board:history",
+    "export": "export:command",
+    "import": "export:import_",
+    "rejudge": "submit:rejudge",
 }
 
 

@@ -1,0 +1,76 @@
+"""What `board`, `show` and `compare` read, from the local store or from a server."""
+
+from pathlib import Path
+from typing import Protocol
+
+from kernelcup import shipped
+from kernelcup.board import ranking
+from kernelcup.board.model import Board, Details, Entry, Standings
+from kernelcup.board.store import Store
+from kernelcup.errors import ProblemError
+from kernelcup.problem import Problem, load_problem
+
+
+class Reader(Protocol):
+    def standings(self, problem: str | None, *, every: bool, limit: int | None) -> list[Standings]:
+        """The current version's boards, one for each kind of device; with None, all problems'."""
+
+    def details(self, entry_id: int) -> Details: ...
+
+    def source(self, entry: Entry) -> str: ...
+
+
+class StoreReader:
+    def __init__(self, store: Store, version: str | None = None) -> None:
+        """`version` is one to show in place of the current; `any` shows the newest stored."""
+        self.store, self._version = store, version
+
+    def standings(self, problem: str | None, *, every: bool, limit: int | None) -> list[Standings]:
+        with self.store.database.read():
+            return [
+                ranking.standings(self.store, board, every=every, limit=limit)
+                for board in self.boards(problem)[0]
+            ]
+
+    def details(self, entry_id: int) -> Details:
+        with self.store.database.read():
+            entry = self.store.entry(entry_id, secrets=True)
+            return Details(entry, ranking.placing(self.store, entry_id))
+
+    def source(self, entry: Entry) -> str:
+        return self.store.source(entry)
+
+    def boards(self, wanted: str | None) -> tuple[list[Board], list[Board]]:
+        """The boards of the version in force, and those of other versions."""
+        stored = ranking.boards(self.store)
+        current: list[Board] = []
+        others: list[Board] = []
+        for each in [wanted] if wanted else dict.fromkeys(board.problem for board in stored):
+            name, version = self._identify(each, stored)
+            for board in stored:
+                if board.problem == name:
+                    (current if board.version.startswith(version) else others).append(board)
+        return current, others
+
+    def problem_name(self, wanted: str) -> str:
+        return self._identify(wanted, ranking.boards(self.store))[0]
+
+    def _identify(self, wanted: str, stored: list[Board]) -> tuple[str, str]:
+        """A problem whose folder is gone, or was never here, is known by its newest board."""
+        try:
+            problem = find_problem(self.store, wanted)
+            name, version = problem.name, problem.version
+        except ProblemError:
+            known = [board for board in stored if board.problem.lower() == wanted.lower()]
+            if not known:
+                raise
+            name, version = known[-1].problem, known[-1].version
+        if self._version == "any":
+            return name, next((b.version for b in reversed(stored) if b.problem == name), version)
+        return name, self._version or version
+
+
+def find_problem(store: Store, wanted: str) -> Problem:
+    """A built-in name, a folder, or the name of a folder that the store has had an entry for."""
+    is_known = wanted.lower() in shipped.problem_names() or (Path(wanted) / "task.yml").is_file()
+    return load_problem(wanted if is_known else store.problem_folder(wanted) or wanted)

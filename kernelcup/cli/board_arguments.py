@@ -1,0 +1,54 @@
+"""Flags that the board's commands share, and the store or server that they choose."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelcup.board.database import default_home
+from kernelcup.board.reader import Reader, StoreReader
+from kernelcup.board.store import Store
+from kernelcup.errors import UsageError
+
+ProblemArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[PROBLEM]", help="A name or a problem folder. Default: all of them."),
+]
+ServerFlag = Annotated[
+    str | None, typer.Option("--server", metavar="URL", help="Use this server, not the store.")
+]
+TokenFlag = Annotated[
+    str | None, typer.Option("--token", envvar="KERNELCUP_TOKEN", help="Your token on the server.")
+]
+RecordsFlag = Annotated[
+    bool, typer.Option("--records", help="Read the shipped H100 records, not the store.")
+]
+SandboxFlag = Annotated[bool, typer.Option("--sandbox/--no-sandbox", help="Confine the files.")]
+UserFilterFlag = Annotated[str | None, typer.Option("--user", help="Only this user's entries.")]
+VersionFlag = Annotated[
+    str | None,
+    typer.Option("--problem-version", metavar="HASH", help="An earlier version of the problem."),
+]
+PlotFlag = Annotated[
+    Path | None, typer.Option("--plot", metavar="FILE", help="Also draw it, as .png or .svg.")
+]
+
+
+def local_reader(records: bool = False, version: str | None = None) -> StoreReader:
+    if not records:
+        return StoreReader(Store.for_reading(default_home()), version)
+    from kernelcup.board.transfer import shipped_records
+
+    return StoreReader(shipped_records(), version or "any")
+
+
+def open_reader(
+    server: str | None, token: str | None, records: bool = False, version: str | None = None
+) -> Reader:
+    if not server:
+        return local_reader(records, version)
+    if records or version:
+        raise UsageError("--server goes with neither --records nor --problem-version")
+    from kernelcup.board.remote import RemoteReader
+
+    return RemoteReader(server, token)

@@ -1,0 +1,177 @@
+"""The board's terminal tables: standings, times per case, a comparison and a history."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from rich import box
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from kernelcup.board.comparison import DRIFT, Comparison, Difference, Verdict
+from kernelcup.board.model import Board, Row, Standings
+from kernelcup.board.names import one_line
+from kernelcup.cli.labels import label_cases
+from kernelcup.cli.terminal import status_text
+from kernelcup.units import format_margin, format_ratio, format_time
+
+_WIDE = 110
+_MAX_HEADER = 18
+_BARS = "▁▂▃▄▅▆▇█"
+_VERDICT_STYLES = {Verdict.FASTER: "green", Verdict.SLOWER: "red", Verdict.UNCLEAR: "dim"}
+
+
+def new_table(*headers: str) -> Table:
+    """A header that starts with `>` is of a column of figures, which is never squeezed."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        if header.startswith(">"):
+            table.add_column(Text(header[1:]), justify="right", no_wrap=True)
+        else:
+            table.add_column(Text(header), overflow="fold")
+    return table
+
+
+def cell(text: str, style: str = "") -> Text:
+    return Text(one_line(text), style)
+
+
+def note(text: str) -> Text:
+    return cell(text, "dim")
+
+
+def when(timestamp: str) -> str:
+    return timestamp[:16].replace("T", " ")
+
+
+def heading(board: Board) -> Text:
+    return Text.assemble(cell(board.problem, "bold"), cell(f" on {board.device}"))
+
+
+def standings_view(standings: Standings, width: int, cases: bool) -> Iterator[RenderableType]:
+    board, rows = standings.board, standings.rows
+    yield heading(board)
+    if not rows:
+        yield note("No entry is ranked yet; --all lists those that failed.")
+        return
+    dates = [">submitted (UTC)"] if width >= _WIDE else []
+    table = new_table(">#", "user", "file", ">id", ">score", ">95%", ">speed-up", *dates)
+    for row in rows:
+        table.add_row(
+            Text(f"{'≈' if row.tied else ''}{row.rank or '-'}"),
+            *(cell(row.user), cell(row.file), Text(str(row.id))),
+            *_score_cells(row),
+            Text(format_ratio(row.speedup) if row.speedup else ""),
+            *([Text(when(row.submitted), "dim")] if dates else []),
+        )
+    yield table
+    if cases:
+        yield from _case_tables(board, [row for row in rows if row.cases_s], width)
+    yield from map(note, _legend(standings))
+
+
+def comparison_view(comparison: Comparison) -> Iterator[RenderableType]:
+    keys, labels = label_cases([case.spec or {} for case in comparison.cases])
+    table = new_table(keys, ">A", ">B", ">B/A", ">95%", ">B is")
+    for label, case in zip(labels, comparison.cases, strict=True):
+        table.add_row(cell(label), *_difference_cells(case))
+    table.add_row(Text("score"), *_difference_cells(comparison.score), style="bold")
+    yield table
+    yield Text(f"B against A: {describe_change(comparison.score)}.")
+    if not comparison.alternated:
+        yield note(f"Separate runs: {DRIFT:.0%} is allowed for drift. --rerun times them together.")
+
+
+def describe_change(change: Difference) -> str:
+    if change.verdict is Verdict.UNCLEAR:
+        return change.verdict
+    factor = max(change.ratio, 1 / change.ratio)
+    size = format_ratio(factor) if factor >= 1.1 else f"{factor - 1:.1%}"
+    return f"{size} {change.verdict}"
+
+
+def history_view(board: Board, rows: Sequence[Row]) -> Iterator[RenderableType]:
+    yield heading(board)
+    table = new_table(">id", ">submitted (UTC)", "user", "file", ">score", ">95%", ">")
+    best = math.inf
+    for row in rows:
+        score = row.score_s or math.inf
+        table.add_row(
+            *(Text(str(row.id)), Text(when(row.submitted)), cell(row.user), cell(row.file)),
+            *_score_cells(row),
+            Text("*" if score < best else "", "green"),
+        )
+        best = min(best, score)
+    yield table
+    if scores := [row.score_s for row in rows if row.score_s]:
+        span = f"  from {format_time(scores[0])} to {format_time(scores[-1])}; lower is faster"
+        yield Text.assemble((sparkline(scores), "cyan"), span)
+        yield note("* the best so far of those listed")
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """On a logarithmic scale, so that a slow start does not flatten the later gains."""
+    low, high = math.log(min(values)), math.log(max(values))
+    steps = (len(_BARS) - 1) / (high - low) if high > low else 0
+    return "".join(_BARS[round((math.log(value) - low) * steps)] for value in values)
+
+
+def _score_cells(row: Row) -> tuple[Text, Text]:
+    if not (row.score_s and row.score_high_s):
+        return Text("disqualified", "red") if row.disqualified else status_text(row.status), Text()
+    margin = Text(format_margin(row.score_s, row.score_high_s), "dim")
+    return Text.assemble(("! " if row.warned else "", "yellow"), format_time(row.score_s)), margin
+
+
+def _difference_cells(change: Difference) -> list[Text]:
+    return [
+        Text(format_time(change.a_s)),
+        Text(format_time(change.b_s)),
+        Text(f"{change.ratio:.3f}"),
+        Text(format_margin(change.ratio, change.high), "dim"),
+        Text(change.verdict, _VERDICT_STYLES[change.verdict]),
+    ]
+
+
+def _case_tables(board: Board, rows: Sequence[Row], width: int) -> Iterator[RenderableType]:
+    """A column for each entry, in as many tables as the width makes necessary."""
+    keys, labels = label_cases(board.cases)
+    fastest = [min(times) for times in zip(*(row.cases_s for row in rows), strict=True)]
+    room = width - min(max(map(len, [keys, *labels])), width // 2)
+    widest = max((len(_shortened(row.user)) for row in rows), default=0)
+    per_table = max(room // (max(widest, len("* 1.23 ms")) + 2), 1)
+    for start in range(0, len(rows), per_table):
+        shown = rows[start : start + per_table]
+        table = new_table(keys, *(f">#{row.rank}\n{_shortened(row.user)}" for row in shown))
+        for index, label in enumerate(labels):
+            times = [row.cases_s[index] for row in shown]
+            table.add_row(cell(label), *(_case_cell(t, t == fastest[index]) for t in times))
+        yield from (Text(), table)
+    if rows:
+        yield note("* the fastest on that case, of those listed")
+
+
+def _case_cell(time: float, is_fastest: bool) -> Text:
+    return Text(f"* {format_time(time)}", "bold green") if is_fastest else Text(format_time(time))
+
+
+def _shortened(user: str) -> str:
+    text = Text(one_line(user))
+    text.truncate(_MAX_HEADER, overflow="ellipsis")
+    return text.plain
+
+
+def _legend(standings: Standings) -> Iterator[str]:
+    board, rows = standings.board, standings.rows
+    if len(rows) < standings.total:
+        yield f"{len(rows):,} of {standings.total:,} rows; --limit 0 shows them all"
+    if any(row.tied for row in rows):
+        yield "≈ cannot be told apart from the row above"
+    if any(row.warned and row.rank for row in rows):
+        yield "! the run carries a warning; `kernelcup show ID` gives it"
+    facts = [f"problem version {board.version}"]
+    if any(row.speedup for row in rows):
+        facts.append(f"speed-ups are over {board.baseline}")
+    yield "; ".join(facts)
+    if board.device_type == "cpu":
+        yield "These are the CPU's times, not a GPU's."

@@ -1,0 +1,140 @@
+"""`kernelcup compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Group
+
+from kernelcup import records as record_types
+from kernelcup.board import comparison, judging
+from kernelcup.board.database import default_home
+from kernelcup.board.model import Entry
+from kernelcup.board.reader import Reader, StoreReader, find_problem
+from kernelcup.board.store import Store
+from kernelcup.cli import arguments
+from kernelcup.cli import board_arguments as flags
+from kernelcup.cli.board_tables import cell, comparison_view, note
+from kernelcup.cli.terminal import console, live_progress, print_error, print_json
+from kernelcup.errors import UsageError
+from kernelcup.judge import Options, Sampling, Sandbox
+from kernelcup.result import Mode, Result
+from kernelcup.shipped import DEFAULT_PROBLEM
+from kernelcup.submission import Submission
+
+Side = Entry | Submission
+
+
+def command(
+    a: Annotated[str, typer.Argument(metavar="A", help="The reference: an id or a file.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The candidate: an id or a file.")],
+    problem: arguments.ProblemFlag = None,
+    fail_if_slower: Annotated[
+        float | None,
+        typer.Option(metavar="PCT", min=0, help="Exit 1 if B is clearly slower, by over PCT%."),
+    ] = None,
+    rerun: Annotated[
+        bool, typer.Option("--rerun", help="Time two ids afresh, as is done for a file.")
+    ] = False,
+    plot: flags.PlotFlag = None,
+    device: arguments.DeviceFlag = "auto",
+    sandbox: flags.SandboxFlag = True,
+    budget: arguments.BudgetFlag = Sampling.budget_s,
+    records: flags.RecordsFlag = False,
+    server: flags.ServerFlag = None,
+    token: flags.TokenFlag = None,
+    as_json: arguments.JsonFlag = False,
+) -> None:
+    """Say whether B is faster than A, case by case. Nothing is stored."""
+    if plot:
+        from kernelcup.board import plots
+
+        plots.check_path(plot)
+    reader = flags.open_reader(server, token, records)
+    sides = [_side(reader, written) for written in (a, b)]
+    if isinstance(sides[0], Entry) and isinstance(sides[1], Entry) and not rerun:
+        runs = comparison.comparable_runs(sides[0], sides[1])
+        results, alternated = [run.result for run in runs], runs[0].sitting == runs[1].sitting
+    else:
+        options = Options(
+            mode=Mode.BENCHMARK,
+            device=device,
+            sandbox=Sandbox.ON if sandbox else Sandbox.OFF,
+            hidden=(default_home(),),
+            sampling=Sampling(budget_s=budget),
+        )
+        results, alternated = _time_together(reader, sides, problem, options), True
+    labels = [_label(side) for side in sides]
+    _require_scores(labels, results, as_json)
+    found = comparison.compare(results[0], results[1], alternated=alternated)
+    if plot:
+        plots.plot_comparison(found, labels[0], labels[1], plot)
+    if as_json:
+        print_json(_frame(labels, results[0]) | {"status": "passed"} | record_types.to_json(found))
+    else:
+        head = [cell(f"{letter}: {label}") for letter, label in zip("AB", labels, strict=True)]
+        warnings = dict.fromkeys(warning for result in results for warning in result.warnings)
+        console().print(
+            Group(
+                cell(f"{results[0].problem} on {results[0].device.name}", "bold"),
+                *(*head, note(""), *comparison_view(found)),
+                *(cell(f"warning: {warning}", "yellow") for warning in warnings),
+            )
+        )
+    if fail_if_slower is not None and found.is_slower_by(fail_if_slower):
+        print_error(f"B is {found.score.ratio - 1:.1%} slower; {fail_if_slower:g}% is allowed")
+        raise typer.Exit(1)
+
+
+def _side(reader: Reader, written: str) -> Side:
+    is_id = written.isascii() and written.isdigit() and len(written) < 30
+    return reader.details(int(written)).entry if is_id else Submission.read(Path(written))
+
+
+def _label(side: Side) -> str:
+    return f"{side.file} (id {side.id}, {side.user})" if isinstance(side, Entry) else side.name
+
+
+def _frame(labels: list[str], result: Result) -> dict[str, object]:
+    device = record_types.to_json(result.device)
+    return {
+        "schema": 1,
+        "problem": result.problem,
+        "device": device,
+        "a": labels[0],
+        "b": labels[1],
+    }
+
+
+def _time_together(
+    reader: Reader, sides: list[Side], flag: str | None, options: Options
+) -> list[Result]:
+    local = reader.store if isinstance(reader, StoreReader) else None
+
+    def submission(side: Side) -> Submission:
+        if isinstance(side, Submission):
+            return side
+        return local.submission(side) if local else Submission(side.file, reader.source(side))
+
+    named = [s.problem if isinstance(s, Entry) else s.directive("leaderboard") for s in sides]
+    wanted = {name.lower(): name for name in named if name}
+    if len(wanted) > 1 and not flag:
+        raise UsageError(f"A is for {named[0]} and B for {named[1]}; choose one with -p")
+    name = flag or next(iter(wanted.values()), DEFAULT_PROBLEM)
+    problem = find_problem(local or Store(None), name)
+    candidates = [judging.Candidate("", submission(side)) for side in sides]
+    with live_progress() as progress:
+        return [
+            each.result for each in judging.judge_together(problem, candidates, options, progress)
+        ]
+
+
+def _require_scores(labels: list[str], results: list[Result], as_json: bool) -> None:
+    for label, result in zip(labels, results, strict=True):
+        if result.score_s is None:
+            why = f"{result.status}: {result.message}" if not result.passed else "it was not timed"
+            message = f"{label} has no score ({why})"
+            if as_json:
+                print_json(_frame(labels, result) | {"status": result.status, "message": message})
+            print_error(message)
+            raise typer.Exit(1)

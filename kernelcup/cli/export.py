@@ -1,0 +1,102 @@
+"""`kernelcup export` and `kernelcup import`."""
+
+import contextlib
+import enum
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+
+from kernelcup.board import sheets, transfer
+from kernelcup.board.database import default_home
+from kernelcup.board.names import user_name
+from kernelcup.board.store import Store
+from kernelcup.cli import board_arguments as flags
+from kernelcup.cli.arguments import JsonFlag
+from kernelcup.cli.board_tables import cell
+from kernelcup.cli.terminal import console, print_json
+from kernelcup.errors import UsageError
+
+
+class Format(enum.StrEnum):
+    JSON = "json"
+    CSV = "csv"
+    TSV = "tsv"
+    MD = "md"
+    MARKDOWN = "markdown"
+
+
+def command(
+    problem: flags.ProblemArgument = None,
+    kind: Annotated[
+        Format | None,
+        typer.Option(
+            "--format", "-f", case_sensitive=False, help="Default: by the file's name, else json."
+        ),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: standard output.")
+    ] = None,
+    user: flags.UserFilterFlag = None,
+    sources: Annotated[bool, typer.Option(help="In JSON, the files and library snapshots.")] = True,
+    secrets: Annotated[
+        bool, typer.Option("--secrets", help="In JSON, the secret seeds, cases and logs.")
+    ] = False,
+    records: flags.RecordsFlag = False,
+) -> None:
+    """Write out the store: as JSON that `import` reads, or as a table with a row for each case."""
+    suffix = output.suffix[1:].lower() if output else ""
+    kind = kind or (Format(suffix) if suffix in list(Format) else Format.JSON)
+    reader = flags.local_reader(records)
+    store = reader.store
+    with store.database.read():
+        ids = store.entry_ids(
+            problem and reader.problem_name(problem), user and user_name(user, allow_reserved=True)
+        )
+        rows = sheets.case_rows(store.entries(ids))
+        with _opened(output) as out:
+            if kind is Format.JSON:
+                transfer.write_json(store, ids, out, sources=sources, secrets=secrets)
+            elif kind in (Format.CSV, Format.TSV):
+                sheets.write_delimited(
+                    sheets.COLUMNS, rows, out, "," if kind is Format.CSV else "\t"
+                )
+            else:
+                sheets.write_markdown(sheets.COLUMNS, rows, out)
+
+
+def import_(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="From `export`, as JSON.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Add another store's entries to this one. What it already holds is left alone."""
+    store = Store(default_home())
+    with store.database.write():
+        added = [transfer.import_file(store, path) for path in files]
+    submissions, runs = map(sum, zip(*added, strict=True))
+    if as_json:
+        print_json({"submissions": submissions, "runs": runs})
+    else:
+        console().print(cell(f"New submissions: {submissions}. New runs: {runs}."))
+
+
+@contextlib.contextmanager
+def _opened(path: Path | None) -> Iterator[TextIO]:
+    """A file that is already there is replaced only by a whole export."""
+    if path is None:
+        yield sys.stdout
+        return
+    is_stream = path.exists() and not path.is_file()
+    partial = path if is_stream else path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", newline="") as out:
+            yield out
+        if not is_stream:
+            partial.replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not is_stream:
+            partial.unlink(missing_ok=True)

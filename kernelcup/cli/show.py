@@ -1,0 +1,93 @@
+"""`kernelcup show`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+from rich.text import Text
+
+from kernelcup.board.model import Details, JobStatus
+from kernelcup.board.transfer import entry_to_json
+from kernelcup.cli import board_arguments as flags
+from kernelcup.cli.arguments import JsonFlag
+from kernelcup.cli.board_tables import cell, new_table, note, when
+from kernelcup.cli.report import print_report
+from kernelcup.cli.terminal import console, plain, print_json, status_text
+from kernelcup.errors import UsageError
+from kernelcup.result import Result
+from kernelcup.units import format_time
+
+
+def command(
+    entry_id: Annotated[int, typer.Argument(metavar="ID", help="As `board` and `submit` give it.")],
+    source: Annotated[bool, typer.Option("--source", help="Print the stored file.")] = False,
+    log: Annotated[bool, typer.Option("--log", help="Print what its newest run printed.")] = False,
+    records: flags.RecordsFlag = False,
+    server: flags.ServerFlag = None,
+    token: flags.TokenFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show one submission: its result, or its source or log."""
+    if source and log:
+        raise UsageError("give --source or --log, not both")
+    reader = flags.open_reader(server, token, records)
+    details = reader.details(entry_id)
+    runs = details.entry.runs
+    if as_json:
+        print_json(
+            details_json(details) | ({"source": reader.source(details.entry)} if source else {})
+        )
+    elif source:
+        # Exact when it goes to a file; a terminal must not obey what it holds.
+        text = reader.source(details.entry)
+        sys.stdout.write(plain(text) if sys.stdout.isatty() else text)
+    elif log:
+        sys.stdout.write(plain(_whole_log(runs[-1].result) if runs else ""))
+    else:
+        _print_details(details)
+
+
+def details_json(details: Details) -> dict[str, Any]:
+    """The newest result's keys, and then the submission's."""
+    entry = details.entry
+    newest = entry.runs[-1].result.to_json() if entry.runs else {}
+    job = {"job": vars(details.job)} if details.job else {}
+    return newest | entry_to_json(entry) | {"rank": details.placing.rank} | job
+
+
+def describe_job(job: JobStatus) -> str:
+    if job.ahead is not None:
+        return f"queued for {job.gpu}, place {job.ahead + 1}"
+    return f"{job.state} on {job.gpu}" + (f": {job.error}" if job.error else "")
+
+
+def _whole_log(result: Result) -> str:
+    return result.log + (result.secret.log if result.secret else "")
+
+
+def _print_details(details: Details) -> None:
+    out, entry, placing = console(), details.entry, details.placing
+    title = f"submission {entry.id}: {entry.file} by {entry.user}, {when(entry.submitted)} UTC"
+    out.print(cell(title, "bold"))
+    snapshot = f"; a snapshot of {len(entry.library)} library files" if entry.library else ""
+    out.print(note(f"source {entry.source_sha256[:12]}{snapshot}"))
+    if entry.disqualified:
+        out.print(cell(f"disqualified: {entry.disqualified}", "red"))
+    elif placing.rank:
+        standing = "rank" if placing.is_best else "not this user's best; alone it would be rank"
+        out.print(f"{standing} {placing.rank} of {placing.users}")
+    if details.job and details.job.state != "done":
+        out.print(cell(describe_job(details.job), "yellow"))
+    if entry.runs:
+        out.print()
+        print_report(entry.runs[-1].result)
+    if earlier := [run.result for run in entry.runs[:-1]]:
+        table = new_table("earlier runs (UTC)", "version", "device", ">score")
+        for result in earlier:
+            score = (
+                Text(format_time(result.score_s)) if result.score_s else status_text(result.status)
+            )
+            facts = (when(result.started), result.problem_version, result.device.name)
+            table.add_row(*map(cell, facts), score)
+        out.print()
+        out.print(table)

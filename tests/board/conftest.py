@@ -1,0 +1,1 @@
+from tests.board.fixtures import home, problem, store  # noqa: F401
