@@ -15,6 +15,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver.involution import plain
 
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -39,8 +40,19 @@ def likely(a: Tensor) -> bool:
 
 def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
     """(L, Q) for any contiguous fp32 [batch, n, n], from its lower triangle."""
-    values, vectors, share = plain.attempt(a)
+    values, vectors, share = attempt(a)
     rejected = (~(share <= ACCEPTED_SHARE)).nonzero().flatten()  # NaN is rejected too
     if len(rejected):
         values[rejected], vectors[rejected] = general(a[rejected])
     return values, vectors
+
+
+def attempt(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """L and Q as if every matrix were an involution, and the share of the gates that each uses."""
+    fits_fp16 = a.shape[-1] >= LEAST_ORDER  # The gates narrow with n.
+    if fits_fp16 and jit.can_launch(a.device) and jit.device_limits().capability >= (8, 0):
+        # Importing Triton takes a while, and most processes never meet an involution.
+        from kernelcup.kernels.eigensolver.involution import tensor_cores
+
+        return tensor_cores.attempt(a)
+    return plain.attempt(a)
