@@ -36,6 +36,17 @@ def _reciprocal(x: tl.tensor) -> tl.tensor:
         )
 
 
+@triton.jit
+def _finished(x: tl.tensor) -> tl.tensor:
+    """Waits for a product. Left running, it reads registers that the next trip overwrites."""
+    if _INTERPRETED:
+        return x
+    else:
+        return tl.inline_asm_elementwise(
+            "mov.b32 $0, $1;", "=f,f", [x], tl.float32, is_pure=True, pack=1
+        )
+
+
 @triton.jit(do_not_specialize=["n"])
 def _merge(
     old: tl.tensor,
@@ -89,7 +100,7 @@ def _merge(
         if SPLIT_OLD:
             total = tl.dot(rounded, tl.load(old + padded * half, inside[:, None], 0), total)
             total = tl.dot((mixing - rounded.to(tl.float32)).to(tl.float16), high, total)
-        total = tl.dot(rounded, high, total)
+        total = _finished(tl.dot(rounded, high, total))
         source += DEPTH
         old += DEPTH * half
 
@@ -107,7 +118,7 @@ def _merge(
 
 
 def choose_tile(batch: int, padded: int, half: int, split: bool) -> Tile:
-    return Tile(64, min(half, 128), 32, 4, 3)
+    return Tile(64, min(half, 128), 32 if split else 64, 4, 3)
 
 
 def merge(old: Tensor, new: Tensor, recipe: Tensor, n: int, order: Tensor | None) -> None:
