@@ -62,9 +62,24 @@ class _Settings:
 _active = []
 
 
+@functools.cache
+def mend_triton_interpreter():
+    """Triton 3.6 takes loop bounds by int() of a 1-element array, which NumPy 2.4 refuses."""
+    from triton.runtime import interpreter  # late, so that TRITON_INTERPRET can be set first
+
+    original = interpreter._patch_lang_tensor
+
+    def patch(tensor, scope):
+        original(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+    interpreter._patch_lang_tensor = patch
+
+
 @contextlib.contextmanager
 def emulated(*, order="forward", seed=0, limits=H100, seconds=300):
     """Within this block, kernels run on the CPU. `seconds` limits each launch's CPU time."""
+    mend_triton_interpreter()
     was_strict = torch.are_deterministic_algorithms_enabled()
     was_lenient = torch.is_deterministic_algorithms_warn_only_enabled()
     patches = {"_DEVICE_TYPE": "cpu", "_kernel": _Kernel, "_limits": lambda index: limits}

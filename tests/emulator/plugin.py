@@ -1,7 +1,12 @@
 import pytest
 import torch
 
-from tests.emulator import emulated
+from tests.emulator import emulated, mend_triton_interpreter
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _triton_interpreter():
+    mend_triton_interpreter()
 
 
 @pytest.fixture

@@ -1,0 +1,55 @@
+"""From the tridiagonal's eigenvectors Z back to the matrix's: Q = H₀H₁… Z.
+
+The reflectors' type sets the precision: fp16 works in fp16 and ends with a Newton–Schulz step; fp32
+works in split precision and needs none.
+"""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from kernelcup.kernels import jit
+from kernelcup.kernels.eigensolver.back import polish
+from kernelcup.kernels.eigensolver.back.reflect import PANEL, reflect
+from kernelcup.kernels.eigensolver.back.residual import relative_residuals
+
+__all__ = ["back_transform", "fold", "relative_residuals"]
+
+_FOLD = Path(__file__).with_name("fold.cu")
+_FOLD_SHARED_BYTES = 100_864
+
+
+def fold(reflectors: Tensor, taus: Tensor) -> Tensor:
+    """The part of the work that needs no eigenvectors, and so may run beside their solver.
+
+    Hₖ = I − taus[k]·v·vᵀ, where v is row k of `reflectors` [B, P, P], zero up to column k.
+    """
+    batch, padded, _ = reflectors.shape
+    folded = torch.empty_like(reflectors)
+    kernel = jit.load(_FOLD, "fold", SINGLE=reflectors.dtype == torch.float32)
+    grid = (batch, -(-padded // PANEL.value))
+    kernel.launch(grid, 256, reflectors, taus, folded, padded, shared=_FOLD_SHARED_BYTES)
+    return folded
+
+
+def back_transform(reflectors: Tensor, folded: Tensor, vectors: Tensor) -> Tensor:
+    """Q, fp32 [B, n, n] and column-major. This overwrites `folded` and `vectors` [B, n, n]."""
+    batch, n, _ = vectors.shape
+    rows = _padded_rows(vectors, reflectors.shape[-1])
+    reflect(rows, reflectors, folded)
+    if rows.dtype == torch.float32:
+        return rows[:, :n, :n].mT
+    out = rows.new_empty(batch, n, n, dtype=torch.float32)
+    polish.defect(rows, folded)
+    polish.correct(rows, folded, out)
+    return out.mT
+
+
+def _padded_rows(vectors: Tensor, padded: int) -> Tensor:
+    """Eigenvectors as rows of [B, P, P]. The tridiagonal solver's are a view of that, zero-padded."""
+    batch, n, _ = vectors.shape
+    if vectors.stride() == (padded * padded, 1, padded):
+        return vectors.as_strided((batch, padded, padded), (padded * padded, padded, 1))
+    return pad(vectors.mT, (0, padded - n, 0, padded - n)).contiguous()

@@ -1,0 +1,135 @@
+"""The eigen-residual of each matrix, on the tensor cores: cheap enough to check a fast phase.
+
+A program forms one tile of QᵀA − LQᵀ and keeps only its rows' absolute sums. A and Q are rounded to
+fp16 on the way, which adds, in quadrature, about as much as one rounding of Q does.
+"""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+
+@triton.jit
+def _lower(
+    a: tl.tensor, rows: tl.tensor, columns: tl.tensor, n: tl.tensor, STRICTLY: tl.constexpr
+) -> tl.tensor:
+    """A tile of A's lower triangle. Masking after the load keeps the load wide."""
+    tile = tl.load(
+        a + rows[:, None] * n + columns[None, :], (rows < n)[:, None] & (columns < n)[None, :], 0.0
+    )
+    return tl.where(rows[:, None] >= columns[None, :] + STRICTLY, tile, 0.0)
+
+
+@triton.jit
+def _partial_sums(
+    a: tl.tensor,
+    scales: tl.tensor,
+    values: tl.tensor,
+    vectors: tl.tensor,
+    wanted: tl.tensor,
+    sums: tl.tensor,
+    n: tl.tensor,
+    values_stride: tl.tensor,
+    matrix_stride: tl.tensor,
+    component_stride: tl.tensor,
+    vector_stride: tl.tensor,
+    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    """sums[b, t, j] is the part of residual j in tile t; sums[b, tiles, j] is ‖A's column j‖₁."""
+    tiles = tl.cdiv(n, TILE)
+    index = (tl.program_id(0) // (tiles * (tiles + 1))).to(tl.int64)
+    if wanted is not None and not tl.load(wanted + index):
+        return
+    own = tl.program_id(0) % tiles * TILE + tl.arange(0, TILE)
+    part = tl.program_id(0) // tiles % (tiles + 1)
+    depth = tl.arange(0, DEPTH)
+    a += index * n * n
+    scale = tl.load(scales + index)
+    if part == tiles:
+        first = tl.program_id(0) % tiles * TILE
+        across = tl.zeros((TILE, DEPTH), tl.float32)
+        for start in range(0, tl.minimum(first + TILE, n), DEPTH):
+            across += tl.abs(_lower(a, own, start + depth, n, 1) * scale)
+        down = tl.zeros((DEPTH, TILE), tl.float32)
+        for start in range(first, n, DEPTH):
+            down += tl.abs(_lower(a, start + depth, own, n, 0) * scale)
+        total = tl.sum(across, 1) + tl.sum(down, 0)
+    else:
+        components = part * TILE + tl.arange(0, TILE)
+        vectors += index * matrix_stride
+        q_at = vectors + (own % n)[:, None] * vector_stride
+        product = tl.zeros((TILE, TILE), tl.float32)
+        for start in range(0, tl.minimum(part * TILE + TILE, n), DEPTH):
+            k = start + depth
+            q = tl.load(q_at + k[None, :] * component_stride, (k < n)[None, :], 0.0)
+            mirrored = (_lower(a, components, k, n, 1) * scale).to(tl.float16)
+            product = tl.dot(q.to(tl.float16), mirrored.T, product)
+        for start in range(part * TILE, n, DEPTH):
+            k = start + depth
+            q = tl.load(q_at + k[None, :] * component_stride, (k < n)[None, :], 0.0)
+            stored = (_lower(a, k, components, n, 0) * scale).to(tl.float16)
+            product = tl.dot(q.to(tl.float16), stored, product)
+        tile = tl.load(
+            q_at + components[None, :] * component_stride, (components < n)[None, :], 0.0
+        )
+        scaled = tl.load(values + index * values_stride + own % n) * scale
+        # The same rounded Q on both sides, so that its error is weighed by A − l, not by A.
+        total = tl.sum(tl.abs(product - scaled[:, None] * tile.to(tl.float16).to(tl.float32)), 1)
+    tl.store(sums + (index * (tiles + 1) + part) * n + own, total, own < n)
+
+
+@triton.jit
+def _worst(
+    sums: tl.tensor,
+    wanted: tl.tensor,
+    out: tl.tensor,
+    n: tl.tensor,
+    tiles: tl.tensor,
+    WIDTH: tl.constexpr,
+) -> None:
+    index = tl.program_id(0).to(tl.int64)
+    if wanted is not None and not tl.load(wanted + index):
+        tl.store(out + index, 0.0)
+        return
+    sums += index * (tiles + 1) * n
+    residuals, norms = tl.zeros((WIDTH,), tl.float32), tl.zeros((WIDTH,), tl.float32)
+    for start in range(0, n, WIDTH):
+        own = start + tl.arange(0, WIDTH)
+        total = tl.zeros((WIDTH,), tl.float32)
+        for part in range(tiles):
+            total += tl.load(sums + part * n + own, own < n, 0.0)
+        residuals = tl.maximum(residuals, tl.where(total == total, total, float("inf")))
+        norms = tl.maximum(norms, tl.load(sums + tiles * n + own, own < n, 0.0))
+    residual, norm = tl.max(residuals), tl.max(norms)
+    ratio = residual / tl.where(residual == 0, 1.0, norm)
+    tl.store(out + index, tl.where(ratio == ratio, ratio, float("inf")))
+
+
+def relative_residuals(
+    a: Tensor,
+    scales: Tensor,
+    values: Tensor,
+    vectors: Tensor,
+    wanted: Tensor | None = None,
+    config: tuple[int, ...] | None = None,
+) -> Tensor:
+    """‖AQ − QL‖₁ / ‖A‖₁ for each matrix [B]: infinite in place of NaN, and 0 where not `wanted`.
+
+    `a` is contiguous fp32, of which the lower triangle counts. `scales` [B] brings each matrix into
+    fp16's range. `values` [B, n] are those of `a` itself, and `vectors` may have any strides.
+    """
+    batch, n, _ = a.shape
+    tile, depth, stages, warps = config or ((128, 32, 3, 8) if n > 384 else (64, 32, 3, 4))
+    tiles = triton.cdiv(n, tile)
+    sums, out = a.new_empty(batch, tiles + 1, n), a.new_empty(batch)
+    if values.stride(1) != 1:
+        values = values.contiguous()
+    _partial_sums[(batch * tiles * (tiles + 1),)](
+        *(a, scales, values, vectors, wanted, sums, n, values.stride(0), *vectors.stride()),
+        *(tile, depth),
+        num_warps=warps,
+        num_stages=stages,
+    )
+    _worst[(batch,)](sums, wanted, out, n, tiles, 1024, num_warps=8)
+    return out

@@ -1,0 +1,111 @@
+import pytest
+import torch
+from torch.nn.functional import pad
+
+from kernelcup.kernels.eigensolver import back
+from kernelcup.kernels.eigensolver.plain import back as plain
+
+HALF, SINGLE = torch.float16, torch.float32
+
+
+def random_reflectors(n, dtype, generator):
+    """Three sets: random ones, nearly parallel ones, and random ones with every third skipped."""
+    tails = torch.randn(3, n, n, generator=generator).triu(2)
+    tails[1] = torch.ones(n, n).triu(2) + 0.01 * tails[1]
+    tails /= tails.norm(dim=2, keepdim=True).clamp(min=1)
+    v = tails + torch.diag(torch.ones(n - 1), 1)
+    v *= 0.5 + 0.5 * torch.rand(3, n, 1, generator=generator)
+    v[2, ::3] = 0
+    v[:, n - 2 :] = 0
+    v = pad(v, (0, -n % 16, 0, -n % 16)).to(dtype)
+    return v, (2 / v.double().square().sum(2)).nan_to_num(posinf=0).float()
+
+
+def random_problem(n, dtype, device):
+    """Reflectors, taus and eigenvectors laid out as the pipeline does, and the exact Q."""
+    generator = torch.Generator().manual_seed(n)
+    v, taus = random_reflectors(n, dtype, generator)
+    z = torch.linalg.qr(torch.randn(3, n, n, generator=generator, dtype=torch.float64)).Q
+    rows = pad(z.mT, (0, -n % 16, 0, -n % 16)).to(device, dtype).contiguous()
+    exact = z.clone()
+    for k in reversed(range(n)):
+        row = v[:, k, None, :n].double()
+        exact.baddbmm_(-taus[:, k, None, None] * row.mT, row @ exact)
+    return v.to(device), taus.to(device), rows[:, :n, :n].mT, exact.to(device)
+
+
+def orthogonality(q):
+    n = q.shape[-1]
+    defect = q.double().mT @ q.double() - torch.eye(n, device=q.device)
+    return torch.linalg.matrix_norm(defect, 1).max() / (max(n, 32) * 2**-23)
+
+
+def column_error(q, exact):
+    return (q - exact).norm(dim=1).max()
+
+
+@pytest.mark.parametrize("kernel_device", [{}, {"order": "reverse"}], indirect=True)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(HALF, 2**-11), (SINGLE, 5e-6)])
+@pytest.mark.parametrize("n", [33, 128, 200, 300])
+def test_folded_panels_match_the_oracle(kernel_device, n, dtype, tolerance):
+    v, taus, _, _ = random_problem(n, dtype, kernel_device)
+    folded, expected = back.fold(v, taus), plain.fold(v, taus)
+    for first in range(0, n, plain.PANEL):
+        ours, theirs = (
+            u[:, first : first + plain.PANEL, first:].float() for u in (folded, expected)
+        )
+        assert ((ours - theirs).norm(dim=2) <= tolerance * theirs.norm(dim=2)).all()
+
+
+@pytest.mark.parametrize(
+    ("n", "dtype", "error", "units"),
+    [
+        (161, HALF, 1.5e-3, 2),
+        (256, HALF, 1.5e-3, 2),
+        (290, HALF, 1.5e-3, 2),
+        (33, SINGLE, 2e-6, 2.5),
+        (270, SINGLE, 4e-6, 2.5),
+        pytest.param(1030, HALF, 2e-3, 2, marks=pytest.mark.gpu),
+        pytest.param(1030, SINGLE, 1e-5, 2.5, marks=pytest.mark.gpu),
+    ],
+)
+def test_back_transform_is_accurate_and_orthogonal(kernel_device, n, dtype, error, units):
+    v, taus, z, exact = random_problem(n, dtype, kernel_device)
+    oracle = plain.back_transform(v, plain.fold(v, taus), z)
+    q = back.back_transform(v, back.fold(v, taus), z)
+    assert q.dtype == torch.float32
+    for result in (oracle, q):
+        assert column_error(result, exact) < error
+        assert orthogonality(result) < units
+
+
+@pytest.mark.parametrize("dtype", [HALF, SINGLE])
+def test_nan_stays_in_its_matrix_and_any_layout_works(kernel_device, dtype):
+    v, taus, z, exact = random_problem(70, dtype, kernel_device)
+    v[1], taus[1], z[1] = torch.nan, torch.nan, torch.nan
+    q = back.back_transform(v, back.fold(v, taus), z.contiguous())
+    assert column_error(q[::2], exact[::2]) < 1.5e-3
+
+
+@pytest.mark.parametrize("n", [40, 161, pytest.param(1030, marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("column_major", [False, True])
+def test_residuals_tell_good_from_bad(kernel_device, n, column_major):
+    generator = torch.Generator().manual_seed(0)
+    magnitudes = torch.tensor([1, 2.0**60, 2.0**-60, 0, 1, 1])
+    a = torch.randn(6, n, n, generator=generator)
+    values, q = torch.linalg.eigh(a)
+    a, values = a * magnitudes[:, None, None], values * magnitudes[:, None]
+    a += torch.full((n, n), torch.nan).triu(1)
+    q[1, :, -1] += 0.01 * torch.randn(n, generator=generator)
+    values[2, 0] *= 1.1
+    q[4, 3, 5] = q[5, 3, 5] = torch.nan
+    q = q.mT.contiguous().mT if column_major else q.contiguous()
+    scales = 1 / magnitudes.where(magnitudes > 0, 1)
+    expected = plain.relative_residuals(a, values, q)
+    inputs = [x.to(kernel_device) for x in (a, scales, values, q)]
+
+    found = back.relative_residuals(*inputs, torch.arange(6, device=kernel_device) < 5).cpu()
+    assert found[0] < 6e-4
+    torch.testing.assert_close(found[1:3], expected[1:3], rtol=0.02, atol=0)
+    assert found[3:].tolist() == [0, torch.inf, 0]
+    assert back.relative_residuals(*inputs)[5] == torch.inf
