@@ -12,7 +12,7 @@ generate = PROBLEM.reference.generate_input
 IDS = torch.zeros(4, 2, dtype=torch.int32)
 PLANS = {
     "block": align.Plan(blocks=1, threads=256, items=4, launches=1),
-    "cluster": align.Plan(blocks=4, threads=64, items=4, launches=1),
+    "cluster": align.Plan(blocks=4, threads=64, items=4, clusters=2),
     "table": align.Plan(blocks=3, threads=64, items=2, launches=2),
 }
 

@@ -3,6 +3,7 @@
 import functools
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -10,19 +11,20 @@ from kernelcup.kernels import jit
 
 Aligned = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
-MAX_EXPERTS = 4096  # three counters each must fit in any card's shared memory
+MAX_EXPERTS = 4096  # four counters each must fit in any card's shared memory
 _MAX_SLOTS = 2**31 - 1
-_ALIGN, _COUNT, _SCATTER = (
-    Path(__file__).with_name(f"{name}.cu") for name in ("align", "count", "scatter")
-)
+_SOURCES = {path.stem: path for path in Path(__file__).parent.glob("*.cu")}
 
 
 @dataclass(frozen=True)
 class Plan:
+    """One launch needs `blocks` × `threads` × `items` to cover the ids; two take any number."""
+
     blocks: int
     threads: int
     items: int  # ids that a thread holds at once
-    launches: int  # one needs blocks × threads × items to cover the ids, in a single cluster
+    launches: int = 1
+    clusters: int = 1  # of `blocks` each, in one launch; a power of two
 
 
 def moe_align(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> Aligned:
@@ -67,13 +69,13 @@ def _check(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> None:
 
 @functools.lru_cache(maxsize=1024)
 def choose_plan(n: int, num_experts: int, limits: jit.DeviceLimits) -> Plan:
-    if n <= 1024:
-        return Plan(blocks=1, threads=256, items=4, launches=1)
-    if n <= 4096:
-        return Plan(blocks=1, threads=1024, items=4, launches=1)
+    if n <= 256:
+        return Plan(blocks=1, threads=256, items=1)
+    if n <= 2048:
+        return Plan(blocks=1, threads=512, items=4)
     if limits.capability >= (9, 0) and n <= 65536:
-        items = 4 if n <= 32768 else 8
-        return Plan(blocks=-(-n // (1024 * items)), threads=1024, items=items, launches=1)
+        items = 2 if n <= 16384 else 4 if n <= 32768 else 8
+        return Plan(blocks=-(-n // (1024 * items)), threads=1024, items=items, clusters=8)
     # Every block reads the whole table of counts, so that is kept smaller than the ids.
     blocks = min(limits.sm_count, -(-n // 4096), max(1, n // num_experts))
     return Plan(blocks=blocks, threads=1024, items=4, launches=2)
@@ -84,21 +86,21 @@ def launch(ids: torch.Tensor, num_experts: int, block_size: int, plan: Plan) -> 
     slots = n + num_experts * (block_size - 1)
     blocks = -(-slots // block_size)
     sorted_ids, expert_ids, total = ids.new_empty(slots), ids.new_empty(blocks), ids.new_empty(1)
-    outputs = (sorted_ids, slots, expert_ids, blocks)
-    grid, counters = (plan.blocks, plan.threads), 4 * num_experts
-    sizes = {"THREADS": plan.threads, "ITEMS": plan.items}
-    if plan.launches == 1:
-        arguments = (ids, n, num_experts, block_size, *outputs, total)
-        kernel = jit.load(_ALIGN, "align", CLUSTERED=plan.blocks > 1, **sizes)
-        kernel.launch(*grid, *arguments, shared=3 * counters, cluster=plan.blocks)
-    else:
+    inputs, padded = (ids, n, num_experts, block_size), (sorted_ids, slots, expert_ids, blocks)
+
+    def start(name: str, *arguments: jit.Argument, arrays: int, **options: Any) -> None:
+        kernel = jit.load(_SOURCES[name], name, THREADS=plan.threads, ITEMS=plan.items)
+        grid, shared = plan.blocks * plan.clusters, 4 * arrays * num_experts
+        kernel.launch(grid, plan.threads, *arguments, shared=shared, **options)
+
+    if plan.launches == 2:
         table = ids.new_empty(plan.blocks * num_experts)
-        count, scatter = jit.load(_COUNT, "count", **sizes), jit.load(_SCATTER, "scatter", **sizes)
-        count.launch(*grid, ids, n, num_experts, *outputs, table, shared=counters)
-        inputs = (ids, n, num_experts, block_size, table)
-        scatter.launch(
-            *grid, *inputs, sorted_ids, expert_ids, total, shared=2 * counters, overlap=True
-        )
+        start("count", ids, n, num_experts, *padded, table, arrays=1)
+        start("scatter", *inputs, table, sorted_ids, expert_ids, total, arrays=4, overlap=True)
+    elif plan.blocks * plan.clusters > 1:
+        start("in_clusters", *inputs, *padded, total, plan.clusters, arrays=4, cluster=plan.blocks)
+    else:
+        start("in_block", *inputs, *padded, total, arrays=2)
     return sorted_ids, expert_ids, total
 
 

@@ -13,8 +13,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   DYNAMIC_SHARED(shared);
   uint32_t* counts = reinterpret_cast<uint32_t*>(shared);
   clear(counts, experts);
-  fill(sorted_ids, slots, n);
-  fill(expert_ids, blocks, -1);
+  fill(sorted_ids, 0, slots, n);
+  fill(expert_ids, 0, blocks, -1);
   __syncthreads();
 
   for (uint32_t start = blockIdx.x * TILE; start < n;) {

@@ -31,30 +31,38 @@ DEVICE void clear(uint32_t* shared, uint32_t count) {
   for (uint32_t i = threadIdx.x; i < count; i += THREADS) shared[i] = 0;
 }
 
-// The whole grid fills an output with its padding value; the scatter later writes over it.
-DEVICE void fill(int* out, uint32_t count, int value) {
+// The whole grid calls this, and each thread takes a share.
+DEVICE void fill(int* out, uint32_t begin, uint32_t end, int value) {
 #pragma unroll 1
-  for (uint32_t i = blockIdx.x * THREADS + threadIdx.x; i < count; i += gridDim.x * THREADS)
+  for (uint32_t i = begin + blockIdx.x * THREADS + threadIdx.x; i < end; i += gridDim.x * THREADS)
     out[i] = value;
 }
 
-// Adds every block's count of each expert to `totals`, and those of earlier blocks to `before`.
+DEVICE void count_and_rank(uint32_t (&rank)[ITEMS], uint32_t* counts,
+                           const uint32_t (&expert)[ITEMS], uint32_t experts) {
+#pragma unroll
+  for (int item = 0; item < ITEMS; item++)
+    if (expert[item] < experts) rank[item] = atomicAdd(counts + expert[item], 1u);
+}
+
+// Adds each expert's counts from all `blocks` to `totals`, and from those below `self` to `before`.
 // With fewer experts than threads, several threads share the blocks of one expert.
 template <int UNROLL, typename CountOf>
-DEVICE void gather_counts(uint32_t* totals, uint32_t* before, uint32_t experts, CountOf count_of) {
-  const uint32_t sharers = max(1u, min(THREADS / experts, gridDim.x));
+DEVICE void gather_counts(uint32_t* totals, uint32_t* before, uint32_t experts, uint32_t self,
+                          uint32_t blocks, CountOf count_of) {
+  const uint32_t sharers = max(1u, min(THREADS / experts, blocks));
 #pragma unroll 1
   for (uint32_t slot = threadIdx.x; slot < experts * sharers; slot += THREADS) {
     const uint32_t expert = slot % experts;
     uint32_t all = 0, earlier = 0;
 #pragma unroll 1
-    for (uint32_t first = slot / experts; first < gridDim.x; first += UNROLL * sharers) {
+    for (uint32_t first = slot / experts; first < blocks; first += UNROLL * sharers) {
 #pragma unroll
       for (int i = 0; i < UNROLL; i++) {
         const uint32_t block = first + i * sharers;
-        const uint32_t count = block < gridDim.x ? count_of(block, expert) : 0;
+        const uint32_t count = block < blocks ? count_of(block, expert) : 0;
         all += count;
-        earlier += block < blockIdx.x ? count : 0;
+        earlier += block < self ? count : 0;
       }
     }
     atomicAdd(totals + expert, all);
@@ -62,9 +70,10 @@ DEVICE void gather_counts(uint32_t* totals, uint32_t* before, uint32_t experts, 
   }
 }
 
-// Adds to `starts` where each expert's padded group begins, and returns where the last one ends.
-DEVICE uint32_t add_group_starts(uint32_t* starts, const uint32_t* totals, uint32_t experts,
-                                 uint32_t block_size) {
+// Writes where each expert's padded group begins, and returns where the last one ends. The two
+// arrays may be the same.
+DEVICE uint32_t find_group_starts(uint32_t* starts, const uint32_t* totals, uint32_t experts,
+                                  uint32_t block_size) {
   __shared__ uint32_t warp_totals[32];
   const uint32_t lane = threadIdx.x % 32, warp = threadIdx.x / 32;
   uint32_t end = 0;
@@ -83,7 +92,7 @@ DEVICE uint32_t add_group_starts(uint32_t* starts, const uint32_t* totals, uint3
     __syncthreads();
     const uint32_t of_warp = lane < THREADS / 32 ? warp_totals[lane] : 0;
     const uint32_t start = end + __reduce_add_sync(FULL_WARP, lane < warp ? of_warp : 0);
-    if (expert < experts) starts[expert] += start + running - padded;
+    if (expert < experts) starts[expert] = start + running - padded;
     end += __reduce_add_sync(FULL_WARP, of_warp);
     __syncthreads();
   }
