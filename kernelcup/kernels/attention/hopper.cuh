@@ -80,6 +80,7 @@ DEVICE void wgmma_wait(float (&result)[N]) {
 // Describes B as TMA leaves it: panels of 128-byte swizzled rows, `panel_bytes` apart.
 DEVICE uint64_t wgmma_descriptor(uint32_t address, uint32_t panel_bytes) {
   constexpr uint64_t SWIZZLE_128 = 1ull << 62, EIGHT_ROWS = uint64_t(1024 >> 4) << 32;
+  address &= 0x3ffff;  // In a cluster, the higher bits hold the block's rank.
   return SWIZZLE_128 | EIGHT_ROWS | ((address >> 4) + (panel_bytes >> 4 << 16));
 }
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from kernelcup.kernels import jit
 from kernelcup.kernels.attention import tuning
 from kernelcup.kernels.attention.call import Call
+from kernelcup.kernels.attention.decode import can_decode, decode
 from kernelcup.kernels.attention.flash import MAX_DIM, flash
 from kernelcup.kernels.attention.packed import can_pack, packed
 from kernelcup.kernels.attention.prefill import can_prefill, prefill
@@ -28,16 +29,14 @@ def forward(call: Call) -> Tensor:
 
 def on_kernels(call: Call) -> Tensor:
     call = _with_unit_strides(call)
-    _, q_len, heads, dim = call.q.shape
+    _, q_len, _, dim = call.q.shape
     if can_pack(call):
         return packed(call)
+    if can_decode(call):
+        return decode(call, tuning.DECODE if call.kv_lengths is None else tuning.RAGGED_DECODE)
     if q_len >= MIN_PREFILL_QUERIES and can_prefill(call):
         return prefill(call)
-    if dim * call.q.element_size() > 256:
-        return flash(call, tuning.WIDE_FLASH)
-    if q_len * heads > tuning.DECODE.rows * call.k.shape[2]:
-        return flash(call, tuning.FLASH)
-    return flash(call, tuning.DECODE if call.kv_lengths is None else tuning.RAGGED_DECODE)
+    return flash(call, tuning.WIDE_FLASH if dim * call.q.element_size() > 256 else tuning.FLASH)
 
 
 def _with_unit_strides(call: Call) -> Call:

@@ -14,12 +14,20 @@ class PrefillTuning:
 
 
 @dataclass(frozen=True)
+class DecodeTuning:
+    warps: int
+    stages: int  # tiles of 16 keys in each warp's ring; at least 2
+    blocks_per_sm: int  # split the keys until there are about this many
+    evict_first: bool = True
+
+
+@dataclass(frozen=True)
 class FlashTuning:
     rows: int  # at most; a tile shrinks to fit fewer
     keys: int
     warps: int
     stages: int
-    programs_per_sm: int = 2  # split the keys until there are about this many
+    programs_per_sm: int = 4  # split the keys until there are about this many
 
 
 @dataclass(frozen=True)
@@ -28,9 +36,9 @@ class PackedTuning:
 
 
 PREFILL = {64: PrefillTuning(stages=6), 128: PrefillTuning(stages=3)}
-DECODE = FlashTuning(rows=16, keys=64, warps=4, stages=3)
+DECODE = DecodeTuning(warps=4, stages=3, blocks_per_sm=1)
 # Unequal lengths need small pieces to keep every SM busy to the end.
-RAGGED_DECODE = FlashTuning(rows=16, keys=64, warps=4, stages=3, programs_per_sm=32)
+RAGGED_DECODE = DecodeTuning(warps=4, stages=3, blocks_per_sm=8)
 FLASH = FlashTuning(rows=64, keys=64, warps=4, stages=2)
 # For heads of over 256 bytes: small enough for the 99 KB of shared memory of consumer cards.
 WIDE_FLASH = FlashTuning(rows=16, keys=16, warps=4, stages=2)

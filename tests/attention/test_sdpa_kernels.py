@@ -1,0 +1,99 @@
+"""The Triton kernels against the problem's checker: on the GPU, or else in Triton's interpreter.
+
+The interpreter has no bf16 arithmetic, so these use fp16 and fp32.
+"""
+
+import math
+
+import pytest
+import torch
+from triton.runtime import interpreter
+
+from kernelcup.kernels.attention.call import Call
+from kernelcup.kernels.attention.flash import flash
+from kernelcup.kernels.attention.mask_bits import mask_bits
+from kernelcup.kernels.attention.packed import can_pack, packed
+from kernelcup.kernels.attention.tuning import FlashTuning, PackedTuning
+
+SMALL_TILES = FlashTuning(rows=16, keys=32, warps=4, stages=2, programs_per_sm=1)
+KERNELS = {
+    "packed": (lambda call: packed(call, PackedTuning(heads=4)), (5, 6, 3, 13, 27, 24)),
+    "flash": (lambda call: flash(call, SMALL_TILES, sm_count=1), (3, 3, 1, 21, 70, 24)),
+    "split": (lambda call: flash(call, SMALL_TILES, sm_count=99), (3, 2, 1, 2, 790, 24)),
+}
+OPTIONS = [
+    {"dtype": "fp32"},
+    {"dtype": "fp16", "causal": True},
+    {"dtype": "fp16", "masking": "ragged", "values": "huge_hidden"},
+    {"dtype": "fp16", "masking": "mask", "values": "huge_hidden"},
+    {"dtype": "fp32", "masking": "mask", "causal": True},
+    {"dtype": "fp32", "masking": "ragged", "causal": True, "values": "peaked"},
+    {"dtype": "fp16", "values": "rising"},
+]
+
+
+@pytest.fixture(autouse=True)
+def _loop_bounds_in_the_interpreter(monkeypatch):
+    """Triton 3.6 calls int() on a one-element array there, which NumPy 2.4 refuses."""
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patched(tensor, scope):
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
+
+    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patched)
+
+
+@pytest.mark.parametrize(
+    "options", OPTIONS, ids=lambda options: "-".join(map(str, options.values()))
+)
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernel_is_right(draw, assert_right, name, options):
+    kernel, shape = KERNELS[name]
+    data = draw(shape, **options)
+    assert_right(data, kernel(Call(*data)))
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_kernel_reads_nothing_outside_its_views_and_lengths(draw, assert_right, name):
+    kernel, shape = KERNELS[name]
+    q, k, v, _, lengths, _ = data = draw(shape, dtype="fp16", masking="ragged")
+
+    def inside_nans(x):
+        frame = x.new_full([x.shape[axis] + 2 for axis in (0, 2, 1, 3)], math.nan).transpose(1, 2)
+        return frame[1:-1, 1:-1, 1:-1, 1:-1].copy_(x)
+
+    q, k, v = map(inside_nans, (q, k, v))
+    past = torch.arange(k.shape[1], device=k.device) >= lengths[:, None]
+    k[past] = v[past] = math.nan
+    wild = lengths.masked_fill(lengths == 0, -(2**31)).masked_fill(~past[:, -1], 2**31 - 1)
+    assert_right(data, kernel(Call(q, k, v, None, wild)))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("name", ["packed", "flash"])
+def test_offsets_past_two_to_the_31(draw, assert_right, name, axis):
+    data = draw((3, 3, 3, 3, 3, 16), dtype="fp16")
+    strides = [144, 48, 16, 1]
+    strides[axis] = 2**30 + 1024  # fits 32 bits, but twice it does not
+    memory = data[0].new_empty(2**31 + 4096)  # On the CPU, untouched pages cost nothing.
+    q, k, v = (
+        memory.as_strided(x.shape, strides, 512 * i).copy_(x) for i, x in enumerate(data[:3])
+    )
+    assert_right(data, KERNELS[name][0](Call(q, k, v)))
+
+
+def test_only_what_fits_a_warp_is_packed(draw):
+    assert can_pack(Call(*draw((1, 4, 4, 24, 24, 32))))
+    assert not can_pack(Call(*draw((1, 4, 2, 24, 24, 32))))
+    assert not can_pack(Call(*draw((1, 1, 1, 1, 65, 32))))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_mask_bits_follow_the_accumulator_layout(draw, device, causal):
+    mask = draw((2, 1, 1, 9, 200, 8), masking="mask")[3]
+    words = mask_bits(mask.mT.contiguous().mT, causal)
+    bits = words[..., None] >> torch.arange(32, device=device) & 1  # [B, Sq, tile, lane, bit]
+    keys = bits.unflatten(-1, (16, 2)).transpose(3, 4).flatten(2).bool()
+    assert torch.equal(keys[..., :200], mask.tril() if causal else mask)
+    assert not keys[..., 200:].any()
