@@ -104,6 +104,13 @@ def test_repeated_eigenvalues_have_a_finite_gradient():
     torch.testing.assert_close(a.grad, torch.eye(4))
 
 
+def test_the_answer_is_laid_out_like_torchs_and_may_be_changed(kernel_device):
+    a = symmetric(3, 5, device=kernel_device).requires_grad_()
+    for ours, exact in zip(eigh(a), torch.linalg.eigh(a), strict=True):
+        assert ours.stride() == exact.stride()
+        torch.testing.assert_close(ours.abs_(), exact.abs())
+
+
 def test_torch_func():
     a = symmetric(3, 4, dtype=torch.float64)
     ours, exact = (

@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-from triton.runtime import interpreter
 
 from kernelcup.kernels.eigensolver import involution
 from kernelcup.kernels.eigensolver.involution import plain
@@ -11,18 +10,6 @@ from tests.eigensolver.hard_matrices import hard_batch, rotated
 
 INVOLUTIONS = ["hadamard", "sine_transform", "exchange", "reflector", "signed_swaps"]
 IMPOSTORS = ["involution_with_an_outlier", "projector", "ris"]
-
-
-@pytest.fixture(autouse=True)
-def _run_time_loop_bounds(monkeypatch):
-    """Triton 3.6's interpreter reads them with int(array), which NumPy 2.4 refuses."""
-    original = interpreter._patch_lang_tensor
-
-    def patched(tensor, scope):
-        original(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
-
-    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patched)
 
 
 def of_ranks(n, ranks):

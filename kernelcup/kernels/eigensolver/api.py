@@ -71,12 +71,13 @@ def _operator(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
         n = a.shape[-1]
         with torch.cuda.device_of(a), torch.autocast(a.device.type, enabled=False):
             values, vectors = _route(a.reshape(-1, n, n).contiguous(), precision)
-    return values.contiguous().view(a.shape[:-1]), vectors.contiguous().view(a.shape)
+    # Q is column-major, like torch's. Every route but the plain involution one leaves it so.
+    return values.contiguous().view(a.shape[:-1]), vectors.mT.contiguous().view(a.shape).mT
 
 
 @_operator.register_fake
 def _empty_answer(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
-    return a.new_empty(a.shape[:-1]), a.new_empty(a.shape)
+    return a.new_empty(a.shape[:-1]), a.new_empty(a.shape).mT
 
 
 @_operator.register_vmap
@@ -101,7 +102,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
         values, vectors = _operator(a, precision)
-        return values, vectors
+        return values.detach(), vectors.detach()  # Autograd would forbid changing views in place.
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:

@@ -68,7 +68,9 @@ def _solve(work: Tensor, method: Any, *options: float) -> tuple[Tensor, Tensor]:
         else:
             for part in zip(work.split(step), values.split(step), info.split(step), strict=True):
                 method(solver, *part, *options)
-    return values.masked_fill_(info.bool(), torch.nan), work.mT
+    # `info` is at most n + 1. Where that fits its low byte, a view saves a launch.
+    failed = info.view(torch.bool)[:, :1] if n < 255 else info.bool()
+    return values.masked_fill_(failed, torch.nan), work.mT
 
 
 class _Solver:

@@ -28,7 +28,7 @@ def solve(a: Tensor) -> tuple[Tensor, Tensor]:
     values, vectors = a.new_empty(batch, n), a.new_empty(batch, n, n)
     kernel = jit.load(SOURCE, "solve_small", N=size)
     kernel.launch(batch, 4 * size, a, values, vectors, n, shared=_shared_bytes(size))
-    return values, vectors
+    return values, vectors.mT
 
 
 def _shared_bytes(size: int) -> int:

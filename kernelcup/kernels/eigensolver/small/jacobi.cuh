@@ -15,8 +15,8 @@ struct Rotation {
   float sine, cosine_less_one;
 
   DEVICE void apply(float& x, float& y) const {
-    const float new_x = x + fmaf(cosine_less_one, x, -sine * y);
-    y += fmaf(cosine_less_one, y, sine * x);
+    const float new_x = fmaf(-sine, y, fmaf(cosine_less_one, x, x));
+    y = fmaf(sine, x, fmaf(cosine_less_one, y, y));
     x = new_x;
   }
 
@@ -36,73 +36,91 @@ DEVICE Rotation annihilate(float top, float off, float bottom, float negligible)
   return fabsf(off) > negligible ? Rotation{sine, less_one} : Rotation{0, 0};
 }
 
-// Where the two members of a pair go for the next round.
-DEVICE int2 next_places(int pair, int pairs) {
-  if (pairs == 1) return make_int2(0, 1);
-  return make_int2(pair == 0 ? 0 : pair == pairs - 1 ? 2 * pairs - 1 : pair + 1,
-                   pair == 0 ? 1 : pairs + pair - 1);
-}
+// The places of a pair's two members in this round, and in the next. Pairs beyond the matrix stay
+// where they are, among the zeros of the padding, so a round has no branch.
+struct Places {
+  int now[2], next[2];
 
-// tiles[0] holds A, padded with zeros, and tiles[1] the identity. Returns the two tiles that hold
-// the diagonalised matrix and its vectors, in no order. An odd n brings a zero row along.
-DEVICE Tile* jacobi(Tile* tiles, int n, float largest_entry) {
-  constexpr int BLOCKS = N / 16;
-  const int pairs = (n + 1) / 2;
-  const float tolerance = 0.5f * EPSILON * largest_entry;
-  // Threads beyond the matrix follow its last pair, and write nothing.
-  const int lane = threadIdx.x % (N / 2), j = min(lane, pairs - 1);
-  const int2 columns = next_places(j, pairs);
+  DEVICE void set(int pair, int pairs) {
+    const bool moves = pair < pairs && pairs > 1;
+    now[0] = pair < pairs ? pair : 2 * pair;
+    now[1] = pair < pairs ? pairs + pair : 2 * pair + 1;
+    next[0] = !moves || pair == 0 ? now[0] : pair == pairs - 1 ? now[1] : pair + 1;
+    next[1] = !moves ? now[1] : pair == 0 ? 1 : now[1] - 1;
+  }
+};
+
+struct Jacobi {
+  static constexpr int BLOCKS = N / 16;
+  // A thread's part of one vector.
+  struct __align__(BLOCKS == 1 ? 8 : 16) Piece {
+    float entry[2 * BLOCKS];
+  };
+
+  int column_pair = threadIdx.x % (N / 2), group = threadIdx.x / (N / 2);
+  Places columns, rows[BLOCKS];
+
   // The two groups of a warp work four rows apart, which puts them in different banks.
-  const int group = threadIdx.x / (N / 2), first_pair = group / 2 + group % 2 * 4;
+  DEVICE int row_pair(int block) const { return group / 2 + group % 2 * 4 + 8 * block; }
 
-  Tile *now = tiles, *next = tiles + 2;
-#pragma unroll 1
-  for (int round = 0; round < MAX_SWEEPS * 2 * pairs; ++round) {
-    const float top = now[0][j][j], off = now[0][j][pairs + j];
-    const float bottom = now[0][pairs + j][pairs + j];
-    float a[BLOCKS][2][2], v[BLOCKS][2][2];
+  DEVICE Piece& piece(Tile& vectors, int place) const {
+    return reinterpret_cast<Piece*>(vectors[place])[group];
+  }
+
+  // Returns the largest off-diagonal entry that this thread wrote.
+  DEVICE float round(Tile* now, Tile* next, float negligible) const {
+    const int p = columns.now[0], q = columns.now[1];
+    const float top = now[0][p][p], off = now[0][p][q], bottom = now[0][q][q];
+    float a[BLOCKS][2][2];
 #pragma unroll
     for (int b = 0; b < BLOCKS; ++b)
 #pragma unroll
       for (int r = 0; r < 2; ++r)
-#pragma unroll
-        for (int c = 0; c < 2; ++c) {
-          const int row = r * pairs + min(first_pair + 8 * b, pairs - 1);
-          a[b][r][c] = now[0][row][c * pairs + j], v[b][r][c] = now[1][row][c * pairs + j];
-        }
-    const Rotation own = annihilate(top, off, bottom, 0.25f * tolerance);
+        a[b][r][0] = now[0][rows[b].now[r]][p], a[b][r][1] = now[0][rows[b].now[r]][q];
+    Piece left = piece(now[1], p), right = piece(now[1], q);
+
+    const Rotation own = annihilate(top, off, bottom, negligible);
     const float shift = own.sine * off * approx_rcp(1 + own.cosine_less_one);
+    Rotation of_rows[BLOCKS];
+#pragma unroll
+    for (int b = 0; b < BLOCKS; ++b) of_rows[b] = own.of_lane(row_pair(b));
+#pragma unroll
+    for (int k = 0; k < 2 * BLOCKS; ++k) own.apply(left.entry[k], right.entry[k]);
+    piece(next[1], columns.next[0]) = left, piece(next[1], columns.next[1]) = right;
 
     float largest_off = 0;
 #pragma unroll
     for (int b = 0; b < BLOCKS; ++b) {
-      const int i = first_pair + 8 * b;
-      const Rotation of_rows = own.of_lane(i);
-      auto& block = a[b];
+      const bool on_diagonal = row_pair(b) == column_pair;
 #pragma unroll
-      for (int r = 0; r < 2; ++r) {
-        own.apply(block[r][0], block[r][1]);
-        own.apply(v[b][r][0], v[b][r][1]);
-      }
+      for (int r = 0; r < 2; ++r) own.apply(a[b][r][0], a[b][r][1]);
 #pragma unroll
-      for (int c = 0; c < 2; ++c) of_rows.apply(block[0][c], block[1][c]);
-      if (i == j)
-        block[0][0] = top - shift, block[1][1] = bottom + shift, block[0][1] = block[1][0] = 0;
-      if (i >= pairs || lane >= pairs) continue;
-      const int2 rows = next_places(i, pairs);
+      for (int c = 0; c < 2; ++c) {
+        of_rows[b].apply(a[b][0][c], a[b][1][c]);
 #pragma unroll
-      for (int r = 0; r < 2; ++r)
-#pragma unroll
-        for (int c = 0; c < 2; ++c) {
-          const int column = c ? columns.y : columns.x;
-          next[0][r ? rows.y : rows.x][column] = block[r][c];
-          next[1][r * pairs + i][column] = v[b][r][c];
-          if (i != j) largest_off = fmaxf(largest_off, fabsf(block[r][c]));
+        for (int r = 0; r < 2; ++r) {
+          const float exact = r != c ? 0 : r ? bottom + shift : top - shift;
+          next[0][rows[b].next[r]][columns.next[c]] = on_diagonal ? exact : a[b][r][c];
+          largest_off = fmaxf(largest_off, on_diagonal ? 0 : fabsf(a[b][r][c]));
         }
+      }
     }
-    Tile* const written = next;
-    next = now, now = written;
-    if (!__syncthreads_or(largest_off > tolerance)) break;
+    return largest_off;
   }
-  return now;
+};
+
+// tiles[0] holds A, padded with zeros, and tiles[1] the identity. They end with the eigenvalues on
+// the diagonal and the vectors in rows, in no order. An odd n brings a zero row along.
+DEVICE void diagonalise(Tile* tiles, int n, float tolerance) {
+  const int pairs = (n + 1) / 2;
+  Jacobi jacobi;
+  jacobi.columns.set(jacobi.column_pair, pairs);
+#pragma unroll
+  for (int b = 0; b < Jacobi::BLOCKS; ++b) jacobi.rows[b].set(jacobi.row_pair(b), pairs);
+#pragma unroll 1
+  for (int step = 0; step < MAX_SWEEPS * pairs; ++step) {
+    jacobi.round(tiles, tiles + 2, tolerance / 4);
+    __syncthreads();
+    if (!__syncthreads_or(jacobi.round(tiles + 2, tiles, tolerance / 4) > tolerance)) break;
+  }
 }

@@ -6,7 +6,7 @@
 // first: Householder reduction, multisection and twisted factorisations, and Newton–Schulz steps for
 // the orthogonality that close eigenvalues cost. It measures its own residuals and orthogonality. A
 // matrix whose eigenvalues are too close for it starts again by Jacobi's method, which has no hard
-// cases. At N = 16 that is quick enough alone.
+// cases. For the smallest n that is quicker alone.
 #include "jacobi.cuh"
 #include "reduce.cuh"
 #include "tile.cuh"
@@ -16,13 +16,14 @@
 // A Newton–Schulz step turns an error E = QᵀQ − I into ¾E². These bound the 1-norm of E's columns.
 constexpr float LAST_STEP_ERROR = 2e-3f, HOPELESS_ERROR = 0.5f;
 constexpr int MAX_STEPS = 5;
+constexpr int LEAST_DIRECT_ORDER = 5;
 
 // The symmetric matrix as this thread read it, and the power of two that scales its largest entry
 // into [32, 64): there, eight steps of a Sturm sequence can neither overflow nor soon underflow.
 struct Input {
   static constexpr int COUNT = N * N / THREADS;
   float entry[COUNT];
-  float scale, inverse_scale, largest;
+  float scale, inverse_scale;
 
   static DEVICE int row(int part) { return part * 4 + threadIdx.x / N; }
   static DEVICE int column() { return threadIdx.x % N; }
@@ -44,7 +45,6 @@ struct Input {
     const uint32_t exponent = max(bits >> 23, 6u);
     scale = __uint_as_float((259 - exponent) << 23);
     inverse_scale = __uint_as_float((exponent - 5) << 23);
-    largest = __uint_as_float(bits) * scale;
     return bits < 0x7f800000;
   }
 
@@ -99,7 +99,7 @@ DEVICE bool solve_directly(const Input& input, Tile* tiles, int n, float* values
     error.multiply<false>(stored, tiles[3], n);
     q.each([&](int i, int j, float& x) {
       x = fmaf(-0.5f, error.value[i - q.row][j - q.column], x);
-      if (last && i < n && j < n) vectors[i * n + j] = x;
+      if (last && i < n && j < n) vectors[j * n + i] = x;
     });
     if (last) {
       if (threadIdx.x % 4 == 0 && index < n) values[index] = eigenvalue * input.inverse_scale;
@@ -113,21 +113,30 @@ DEVICE bool solve_directly(const Input& input, Tile* tiles, int n, float* values
 DEVICE void solve_by_jacobi(const Input& input, Tile* tiles, int n, float* values, float* vectors) {
   __shared__ float keys[N];
   input.stage(tiles);
-  const Tile* result = jacobi(tiles, n, input.largest);
+  // n entries of this size make one unit of residual, n·2⁻²³·‖A‖, in the 1-norm.
+  float norm = 0;
+#pragma unroll
+  for (int column = threadIdx.x % 32; column < N; column += 32) {
+    float sum = 0;
+    for (int i = 0; i < n; ++i) sum += fabsf(tiles[0][i][column]);
+    norm = fmaxf(norm, sum);
+  }
+  diagonalise(tiles, n, EPSILON * warp_max(norm));
 
-  // The zero row that pads an odd n was never rotated: its vector alone has an entry in row n.
+  // The zero row that pads an odd n was never rotated: its vector alone has an entry at n.
   const int j = Input::column(), even = n + n % 2;
-  const bool real = j < even && (n == even || result[1][n][j] == 0);
-  const float key = real ? result[0][j][j] : INFINITY;
+  const bool real = j < even && (n == even || tiles[1][j][n] == 0);
+  const float key = real ? tiles[0][j][j] : INFINITY;
   if (threadIdx.x < N) keys[j] = key;
   __syncthreads();
   if (!real) return;
   int rank = 0;
   for (int k = 0; k < even; ++k) rank += keys[k] < key || (keys[k] == key && k < j);
   if (threadIdx.x < N) values[rank] = key * input.inverse_scale;
-  for (int i = threadIdx.x / N; i < n; i += 4) vectors[i * n + rank] = result[1][i][j];
+  for (int i = threadIdx.x / N; i < n; i += 4) vectors[rank * n + i] = tiles[1][j][i];
 }
 
+// Each eigenvector is a row of `vectors`.
 extern "C" __global__ void __launch_bounds__(THREADS)
     solve_small(const float* __restrict__ a, float* __restrict__ values,
                 float* __restrict__ vectors, int n) {
@@ -142,7 +151,6 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (threadIdx.x < n) values[threadIdx.x] = NAN;
     return;
   }
-  if constexpr (N > 16)
-    if (solve_directly(input, tiles, n, values, vectors)) return;
+  if (n >= LEAST_DIRECT_ORDER && solve_directly(input, tiles, n, values, vectors)) return;
   solve_by_jacobi(input, tiles, n, values, vectors);
 }

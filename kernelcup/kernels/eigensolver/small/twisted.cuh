@@ -98,7 +98,8 @@ DEVICE float find_eigenvector(const Tridiagonal& t, int n, float bound, float ei
     float gamma = t.d[k] - eigenvalue;
     gamma = fmaf(t.e[k], ratios[0][max(k - 1, 0)][index], gamma);
     gamma = fmaf(t.e[k + 1], ratios[1][min(k + 1, N - 1)][index], gamma);
-    if (k < n) best = min(best, (__float_as_uint(fabsf(gamma)) & ~(N - 1)) | k);
+    const uint32_t padding = k < n ? 0 : ~0u;
+    best = min(best, (__float_as_uint(fabsf(gamma)) & ~(N - 1)) | k | padding);
   }
   best = warp_min<4>(best);
   const int twist = best % N;

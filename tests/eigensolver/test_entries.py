@@ -1,0 +1,80 @@
+"""Our entry and the baseline, as files, and the cuSOLVER routes behind them."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+from kernelcup.kernels import eigh
+from kernelcup.kernels.eigensolver import cusolver
+from problems.eigh.reference import check_implementation, generate_input
+
+ROOT = Path(__file__).parents[2]
+OURS = "submission.py"
+SOLVERS = [cusolver.syevj_batched, cusolver.xsyev_batched]
+
+
+def entry(path):
+    return runpy.run_path(str(ROOT / path))["custom_kernel"]
+
+
+def assert_passes(a, output):
+    passed, message, _ = check_implementation(a, output)
+    assert passed, message
+
+
+@pytest.mark.parametrize(
+    "path", [OURS, "leaderboard/entries/eigh/cusolver.py", "problems/eigh/submission.py"]
+)
+@pytest.mark.parametrize(("n", "case"), [(1, "dense"), (32, "mixed"), (129, "clustered")])
+def test_entries_pass_and_leave_their_input_alone(path, n, case):
+    a = generate_input(6, n, 1, seed=n, case=case, stowaway=1)
+    given = a.clone()
+    assert_passes(a, entry(path)(given))
+    assert torch.equal(given, a)
+
+
+@pytest.mark.parametrize(("n", "case"), [(64, "dense"), (65, "dense"), (128, "clustered")])
+def test_the_entry_and_the_fast_function_take_the_same_route(kernel_device, n, case):
+    a = generate_input(1, n, 1, seed=n, case=case)
+    q, values = entry(OURS)(a)
+    assert_passes(a, (q, values))
+    # Another route would differ by far more than the order of a few atomic sums can.
+    torch.testing.assert_close(tuple(eigh(a, precision="fast")), (values, q), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_cusolver_refuses_the_cpu(solver):
+    with pytest.raises(TypeError, match="GPU"):
+        solver(torch.eye(3)[None])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_cusolver_reads_the_lower_triangle_on_the_current_stream(solver):
+    a = generate_input(7, 30, 1, seed=1)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        late = torch.zeros_like(a)
+        torch.cuda._sleep(20_000_000)
+        values, q = solver(late.copy_(a.tril()))
+        assert_passes(a, (q, values))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("solver", SOLVERS)
+def test_cusolver_takes_a_large_batch_in_parts(solver, monkeypatch):
+    monkeypatch.setattr(cusolver, "_MAX_BATCH", 3)
+    a = generate_input(8, 9, 1, seed=1)
+    assert_passes(a, solver(a)[::-1])
+
+
+@pytest.mark.gpu
+def test_cusolver_marks_a_matrix_that_did_not_converge(monkeypatch):
+    monkeypatch.setattr(cusolver, "JACOBI_SWEEPS", 2)
+    solver = cusolver._Solver()
+    monkeypatch.setattr(cusolver, "_solver", lambda device, thread: solver)
+    a = generate_input(3, 32, 0, seed=1)
+    a[1] = a[1].diag().diag()
+    assert cusolver.syevj_batched(a)[0].isnan().all(dim=-1).tolist() == [True, False, True]
