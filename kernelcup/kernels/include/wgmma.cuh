@@ -71,6 +71,14 @@ DEVICE void wgmma_bf16(float (&d)[64], const uint32_t (&a)[4], uint64_t b) {
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
+// A from registers, and B transposed: 16 rows of the tile are K, and their 64 elements are N.
+DEVICE void wgmma_f16_trans(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" WGMMA_FIRST_32
+               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+               : WGMMA_D32(0)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
+
 // A whole warpgroup hands registers back, or waits for more.
 template <int COUNT>
 DEVICE void shrink_registers() {
