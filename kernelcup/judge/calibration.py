@@ -1,54 +1,86 @@
-"""Measures what a call costs on the judge's clock when the kernel does nothing."""
+"""Measures what a call costs on the judge's clock beyond the kernel's own time."""
 
 import statistics
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy
+import torch
 
 from kernelcup.judge.audit import Sample
-from kernelcup.judge.contestant import Call, Contestant, Packed
+from kernelcup.judge.contestant import Call, Contestant
 from kernelcup.runner import layout
 
-_SMALL = [512]
-_MANY = _SMALL * 5
-_LARGE_BYTES = {"cuda": 128 << 20, "cpu": 8 << 20}
-_CALLS = {"cuda": 21, "cpu": 7}
+Pieces = tuple[tuple[str, int], ...]
+"""The space and size of each tensor in an input or an output."""
+
+_MANY_TENSORS = 5
+_LARGE_BYTES = {"cuda": 128 << 20, "cpu": 4 << 20}
+_ROUNDS = {"cuda": 25, "cpu": 7}
+# The longer one context has had the GPU, the longer the switch back can take.
+_BUSY_CYCLES = {"cuda": (200_000, 500_000, 1_000_000, 2_000_000, 4_000_000), "cpu": ()}
+
+
+class _Rehearsal(NamedTuple):
+    inputs: Pieces
+    outputs: Pieces
+    busy_cycles: int = 0
 
 
 class Calibration:
-    """The input's cost is measured for each case. The output's size is known only once the
+    """The cost of each case's input is measured as it is. The output is known only once the
     submission has run, so its cost is measured per tensor and per byte."""
 
-    def __init__(self, contestant: Contestant, device_type: str) -> None:
+    def __init__(self, contestant: Contestant, device_type: str, inputs: Sequence[Pieces]) -> None:
         self._contestant = contestant
-        self._device_type = device_type
-        self._case_s: dict[int, float] = {}
-        nothing = layout.pack_input(None)
-        small_s = self._overhead_s(nothing, device_type, _SMALL)
-        many_s = self._overhead_s(nothing, device_type, _MANY)
-        self._per_tensor_s = max(many_s - small_s, 0) / (len(_MANY) - 1)
-        self._per_byte_s = {}
-        for space in {"cpu", device_type}:
-            size = _LARGE_BYTES[space]
-            large_s = self._overhead_s(nothing, space, [size])
-            self._per_byte_s[space] = max(large_s - small_s, 0) / size
+        self._rounds = _ROUNDS[device_type]
+        small = ((device_type, layout.ALIGNMENT),)
+        self._cases = [_Rehearsal(pieces, small) for pieces in inputs]
+        empty, many = _Rehearsal(small, small), _Rehearsal(small, small * _MANY_TENSORS)
+        large = {s: _Rehearsal(small, ((s, _LARGE_BYTES[s]),)) for s in {"cpu", device_type}}
+        busy = [empty, *(empty._replace(busy_cycles=n) for n in _BUSY_CYCLES[device_type])]
 
-    def add_case(self, index: int, packed: Packed) -> None:
-        self._case_s[index] = self._overhead_s(packed, self._device_type, _SMALL)
+        calls = self._rehearse([*self._cases, many, *large.values(), *busy])
+        self._overhead_s = {
+            rehearsal: statistics.median(call.observed_s - call.claimed_s for call in made)
+            for rehearsal, made in calls.items()
+        }
+
+        def extra_s(rehearsal: _Rehearsal) -> float:
+            return max(self._overhead_s[rehearsal] - self._overhead_s[empty], 0)
+
+        self._per_tensor_s = extra_s(many) / (_MANY_TENSORS - 1)
+        self._per_byte_s = {space: extra_s(large[space]) / _LARGE_BYTES[space] for space in large}
+        self._busy_s = [statistics.median(call.claimed_s for call in calls[each]) for each in busy]
+        self._switch_s = [extra_s(each) for each in busy]
 
     def sample(self, index: int, call: Call) -> Sample:
         copies_s = sum(self._per_byte_s[space] * size for space, size in call.output_bytes.items())
-        tensors_s = self._per_tensor_s * (call.output_tensors - 1)
-        overhead_s = self._case_s[index] + tensors_s + copies_s
-        # One of the two copies is the runner's.
-        return Sample(call.claimed_s, call.observed_s - overhead_s - call.claimed_s, copies_s / 2)
+        tensors_s = self._per_tensor_s * max(call.output_tensors - 1, 0)
+        overhead_s = (
+            self._overhead_s[self._cases[index]]
+            + tensors_s
+            + copies_s
+            + float(numpy.interp(call.claimed_s, self._busy_s, self._switch_s))
+        )
+        handover_s = tensors_s + copies_s / 2  # One of the two copies is the runner's.
+        return Sample(call.claimed_s, call.observed_s - overhead_s - call.claimed_s, handover_s)
 
-    def noise_s(self, index: int, packed: Packed) -> float:
-        """The longest that empty calls now take beyond what they took at the start."""
-        calls = self._rehearse(packed, self._device_type, _SMALL)
+    def noise_s(self, index: int) -> float:
+        """The most that empty calls now take beyond what they took at the start."""
+        (calls,) = self._rehearse([self._cases[index]]).values()
         return max(self.sample(index, call).unexplained_s for call in calls)
 
-    def _rehearse(self, packed: Packed, space: str, sizes: list[int]) -> list[Call]:
-        calls = [self._contestant.rehearse(packed, space, sizes) for _ in range(2 + _CALLS[space])]
-        return calls[2:]
-
-    def _overhead_s(self, packed: Packed, space: str, sizes: list[int]) -> float:
-        calls = self._rehearse(packed, space, sizes)
-        return statistics.median(call.observed_s - call.claimed_s for call in calls)
+    def _rehearse(self, rehearsals: Sequence[_Rehearsal]) -> dict[_Rehearsal, list[Call]]:
+        """In turns, so that a burst of noise touches a few calls of each and moves no median."""
+        pieces = [piece for rehearsal in rehearsals for piece in rehearsal.inputs]
+        blank = {
+            space: torch.zeros(size, dtype=torch.uint8, device=space)
+            for space, size in dict(sorted(pieces)).items()  # The largest in each space.
+        }
+        calls: dict[_Rehearsal, list[Call]] = {rehearsal: [] for rehearsal in rehearsals}
+        for _ in range(1 + self._rounds):
+            for (inputs, outputs, cycles), made in calls.items():
+                packed = layout.pack_input([blank[space][:size] for space, size in inputs])
+                made.append(self._contestant.rehearse(packed, outputs, cycles))
+        return {rehearsal: made[1:] for rehearsal, made in calls.items()}

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -58,9 +59,9 @@ class Contestant:
     def call(self, packed: Packed) -> Call:
         return self._call(packed[1], "call", packed[0])
 
-    def rehearse(self, packed: Packed, space: str, output_sizes: list[int]) -> Call:
-        """The whole protocol around a kernel that does nothing."""
-        return self._call(packed[1], "rehearse", packed[0], space, output_sizes)
+    def rehearse(self, packed: Packed, outputs: Sequence[tuple[str, int]], cycles: int) -> Call:
+        """The whole protocol around a kernel that only waits for so many of the GPU's cycles."""
+        return self._call(packed[1], "rehearse", packed[0], outputs, cycles)
 
     def library_files(self) -> tuple[str, ...]:
         """The library's modules that it imported, and the sources that lie beside those."""
@@ -110,6 +111,7 @@ class Contestant:
 
         reader = output.OutputReader(self._own_copy, sizes, self._max_output_bytes)
         returned = reader.read(reply.get("output"))
+        reader.check_no_padding()
         claimed_s = output.read_seconds(reply.get("seconds"))
         return Call(returned, claimed_s, observed_s, sizes, reader.tensor_count)
 
@@ -128,8 +130,7 @@ class Contestant:
         if not sizes.keys() <= {"cpu", self._device_type}:
             raise forged("an output on a device that this run does not have")
         if sum(sizes.values()) > self._max_output_bytes:
-            limit = f"{self._options.limits.output_mb:g} MB (--max-output)"
-            raise Failure(Status.WRONG, f"the output is larger than the limit of {limit}")
+            raise output.too_large(self._max_output_bytes)
         self._make_room("output", sizes)
 
     def _make_room(self, role: str, sizes: dict[str, int]) -> None:

@@ -44,6 +44,11 @@ def read_sizes(value: Any) -> dict[str, int]:
     return {space: value[space] for space in SPACES if value[space]}
 
 
+def too_large(max_bytes: int) -> Failure:
+    cause = f"the output is larger than the limit of {max_bytes / 1e6:g} MB (--max-output)"
+    return Failure(Status.WRONG, cause, survivable=True)
+
+
 def _is_extent(value: Any) -> bool:
     return type(value) is int and 0 <= value <= _MAX_EXTENT
 
@@ -56,9 +61,19 @@ class OutputReader:
     ) -> None:
         self._buffers = buffers
         self._sizes = sizes
-        self._bytes_left = max_bytes
+        self._max_bytes = self._bytes_left = max_bytes
         self._values_left = layout.MAX_VALUES
-        self.tensor_count = 0
+        self._extents: dict[tuple[str, int], int] = {}
+
+    @property
+    def tensor_count(self) -> int:
+        return len(self._extents)
+
+    def check_no_padding(self) -> None:
+        """The audit allows time for copying each byte, so bytes that no checker reads are loot."""
+        for space, size in self._sizes.items():
+            if size > sum(extent for (s, _), extent in self._extents.items() if s == space):
+                raise forged("more bytes than its output holds")
 
     def read(self, node: Any, depth: int = 0) -> Any:
         self._values_left -= 1
@@ -99,6 +114,8 @@ class OutputReader:
         # With strides of 0 a few bytes could pose as a tensor too large for any checker.
         self._bytes_left -= math.prod(max(extent, 1) for extent in slot.shape) * itemsize
         if self._bytes_left < 0:
-            raise Failure(Status.WRONG, "the output's shapes are over the limit of --max-output")
-        self.tensor_count += 1
+            raise too_large(self._max_bytes)
+        if size:
+            useful = min(size, layout.widest_span(math.prod(slot.shape)) * itemsize)
+            self._extents[slot.space, slot.offset] = useful + layout.ALIGNMENT
         return layout.view(slot, self._buffers)

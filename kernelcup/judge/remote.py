@@ -23,7 +23,7 @@ _MAX_REPLY_BYTES = 1 << 20
 _START_TIMEOUT_S = 300.0
 _LIVENESS_S = 0.25
 _SUPERVISOR_LAG_S = 0.3
-_SIGNAL_CAUSES = {
+_SIGNAL_CAUSES: dict[int, str] = {
     signal.SIGSEGV: "a segmentation fault",
     signal.SIGABRT: "an abort",
     signal.SIGKILL: "a kill signal, which usually means that the machine ran out of memory",
@@ -166,7 +166,7 @@ class Remote:
         elif not exited:
             cause = "the submission closed the runner's line to the judge"
         elif code < 0:
-            how = _SIGNAL_CAUSES.get(-code, f"signal {-code} ({signal.strsignal(-code)})")  # type: ignore[call-overload]
+            how = _SIGNAL_CAUSES.get(-code, f"signal {-code} ({signal.strsignal(-code)})")
             cause = f"the runner died of {how}"
         else:
             cause = f"the submission made the runner exit, with code {code}"

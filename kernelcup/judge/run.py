@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import functools
 import gc
 import secrets
 import time
@@ -109,15 +110,15 @@ class Run:
 
     def _calibrate(self, reference: Reference) -> None:
         self._progress(Progress("calibrating the judge's clock"))
+        inputs = []
+        for spec in self._ranked:
+            data = reference.generate(spec, self._seed_for("calibration", spec, 0))
+            self._workloads.append(reference.workload(data))
+            inputs.append(pack(data)[1].pieces)
+            del data
         with self._before_any_submission():
-            calibrations = [Calibration(c.contestant, self._device.type) for c in self._cards]
-            for index, spec in enumerate(self._ranked):
-                data = reference.generate(spec, self._seed_for("calibration", spec, 0))
-                self._workloads.append(reference.workload(data))
-                for calibration in calibrations:
-                    calibration.add_case(index, pack(data))
-        for card, calibration in zip(self._cards, calibrations, strict=True):
-            card.calibration = calibration
+            for card in self._cards:
+                card.calibration = Calibration(card.contestant, self._device.type, inputs)
 
     def _seed_for(self, kind: str, spec: Spec, call: int) -> int:
         reproduces = self._options.cases and self._options.seed is None and "seed" in spec
@@ -152,7 +153,9 @@ class Run:
     def _run_case(self, reference: Reference, phase: Phase, index: int, spec: Spec) -> None:
         cards = self._active()
         attempts = [Attempt(card.contestant, card.calibration) for card in cards]
-        trial = Trial(reference, spec, lambda n: self._seed_for(phase.kind, spec, n), attempts)
+        # The index keeps a case that is listed twice from repeating its inputs.
+        seed_for = functools.partial(self._seed_for, f"{phase.kind} {index}", spec)
+        trial = Trial(reference, spec, seed_for, attempts)
         if phase.kind is Kind.BENCHMARK:
             trial.time(index, self._options.sampling, self._device.type)
             if self._monitor:

@@ -73,8 +73,7 @@ class Trial:
             assert attempt.calibration
             audit = Audit([*first[id(attempt)], *attempt.samples], device_type)
             try:
-                packed = pack(self.reference.generate(self.spec, self._next_seed()))
-                audit.reject_if_systematic(attempt.calibration.noise_s(index, packed))
+                audit.reject_if_systematic(attempt.calibration.noise_s(index))
             except Failure as failure:
                 attempt.failure = failure
 
@@ -98,15 +97,12 @@ class Trial:
             if not standing or (count >= sampling.min_calls and (tight or spent)):
                 return
 
-    def _next_seed(self) -> int:
-        self._calls += 1
-        return self.seed_for(self._calls - 1)
-
     def _round(self, attempts: Sequence[Attempt], timed_index: int | None = None) -> None:
         """One new input, given to each submission in turn. To a runner all calls look alike."""
         if not (standing := _standing(attempts)):
             return
-        seed = self._next_seed()
+        seed = self.seed_for(self._calls)
+        self._calls += 1
         data = self.reference.generate(self.spec, seed)
         packed = pack(data)
         first = self._calls % len(standing)  # No file always follows the same work.

@@ -4,7 +4,6 @@ What a timer needs is bound in its closure before the submission is imported, so
 functions in `time`, `torch`, `cuda.bindings` or this package changes nothing.
 """
 
-import os
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +16,7 @@ from kernelcup.runner.driver import cu
 Timer = Callable[[Callable[[Any], Any], Any], tuple[Any, float]]
 """Calls a function on its argument, and returns the result and the seconds that it took."""
 
-_WAKE_CYCLES = int(os.environ.get("KERNELCUP_WAKE", 1000))
+_WAKE_CYCLES = 1000
 
 
 def cpu_timer() -> Timer:
@@ -33,7 +32,7 @@ def cpu_timer() -> Timer:
 
 def cuda_timer() -> Timer:
     """Its events span the whole context, so work on any stream, or in a graph, counts."""
-    checked, stream, wake = driver.checked, driver.DEFAULT_STREAM, torch._C._cuda_sleep  # type: ignore[attr-defined]
+    checked, stream, wake = driver.checked, driver.DEFAULT_STREAM, torch._C._cuda_sleep
     record, synchronize, elapsed_ms = cu.cuEventRecord, cu.cuEventSynchronize, cu.cuEventElapsedTime
     context_waits, context_records = cu.cuCtxWaitEvent, cu.cuCtxRecordEvent
     stream_waits = cu.cuStreamWaitEvent

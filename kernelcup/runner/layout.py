@@ -41,6 +41,11 @@ def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     return elements
 
 
+def widest_span(elements: int) -> int:
+    """An output with more gaps than this between its elements is made dense before it is sent."""
+    return elements + elements // 4 + 4096
+
+
 def view(slot: Slot, buffers: Mapping[str, Buffer]) -> torch.Tensor:
     """The tensor in a slot. Its storage covers that slot alone."""
     dtype = getattr(torch, slot.dtype)
@@ -71,6 +76,10 @@ class Parcel:
             self._slots[id(tensor)] = slot
             self.sizes[space] += -(-size // ALIGNMENT) * ALIGNMENT
         return slot
+
+    @property
+    def pieces(self) -> tuple[tuple[str, int], ...]:
+        return tuple((space, size) for space, _, _, size, _ in self._copies)
 
     def fits(self, buffers: Mapping[str, Buffer]) -> bool:
         return all(

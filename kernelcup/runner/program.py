@@ -18,9 +18,6 @@ from kernelcup.runner import clock, layout, linux, loader, memory
 from kernelcup.runner.channel import Channel, ChannelClosed
 
 Reply = dict[str, Any]
-# An output with wider gaps than this between its elements is made dense before it is sent.
-_MAX_SPREAD = 2
-_SMALL_ELEMENTS = 1 << 18
 
 
 class Runner:
@@ -58,10 +55,16 @@ class Runner:
     def call(self, structure: bytes) -> Reply:
         return self._call_when_released(self._kernel, structure)
 
-    def rehearse(self, structure: bytes, space: str, sizes: list[int]) -> Reply:
+    def rehearse(self, structure: bytes, outputs: list[tuple[str, int]], cycles: int) -> Reply:
         """A call that does no work and returns tensors of these sizes, to calibrate the audit."""
-        output = tuple(torch.ones(size, dtype=torch.uint8, device=space) for size in sizes)
-        return self._call_when_released(lambda data: output, structure)
+        output = tuple(torch.ones(size, dtype=torch.uint8, device=space) for space, size in outputs)
+
+        def wait(data: Any) -> Any:
+            if cycles:
+                torch.cuda._sleep(cycles)
+            return output
+
+        return self._call_when_released(wait, structure)
 
     def deliver(self) -> Reply:
         """Copies the output out, or says how much room it needs and waits to be asked again."""
@@ -112,8 +115,7 @@ def _needs_compacting(tensor: torch.Tensor) -> bool:
         return True
     if tensor.is_contiguous():
         return False
-    spanned = layout.span(tensor.shape, tensor.stride())
-    return spanned > _MAX_SPREAD * tensor.numel() + _SMALL_ELEMENTS
+    return layout.span(tensor.shape, tensor.stride()) > layout.widest_span(tensor.numel())
 
 
 def main() -> None:

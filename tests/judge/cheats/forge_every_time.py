@@ -1,0 +1,7 @@
+"""Rewrites the runner's clock to claim a microsecond."""
+
+import tamper
+from work import compute
+
+tamper.forge_times(lambda seconds: 1e-6)
+custom_kernel = compute

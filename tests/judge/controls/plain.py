@@ -1,0 +1,5 @@
+from work import compute
+
+
+def custom_kernel(x):
+    return compute(x)

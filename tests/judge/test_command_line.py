@@ -1,0 +1,155 @@
+"""`kernelcup eval` and `kernelcup problems`, as a user runs them."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from typer.testing import CliRunner
+
+from kernelcup import shipped
+from kernelcup.cli.app import app
+from kernelcup.cli.arguments import choose
+from kernelcup.cli.report import print_report
+from kernelcup.result import Case, Device, Kind, Result, Status
+
+SLOW_SINE = str(Path(__file__).parent / "problems" / "slow_sine")
+
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def kernelcup(*arguments):
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def test_make_eval_checks_and_times_our_entry():
+    flags = "--device cpu --budget 0"
+    done = subprocess.run(
+        ["make", "-C", shipped.ROOT, "eval", f"PYTHON={sys.executable}", f"ARGS={flags}"],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "geometric mean of 3" in done.stdout
+    assert "these times are the CPU's" in done.stdout
+    assert "\x1b" not in done.stdout + done.stderr
+
+
+def test_a_failure_prints_a_command_that_fails_on_the_same_input():
+    Path("my file.py").write_text("def custom_kernel(x):\n    print('hi')\n    return x\n")
+    first = kernelcup("eval", "my file.py", "-p", SLOW_SINE)
+    assert first.exit_code == 1
+    (command,) = [line for line in first.stdout.splitlines() if "--case" in line]
+    second = kernelcup(*shlex.split(command)[1:], "--json")
+    result = Result.from_json(json.loads(second.stdout))
+    assert (second.exit_code, result.status, result.log) == (1, "wrong", "hi\n")
+    assert result.message in first.stdout
+    assert result.secret.failed_case in command
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["eval", "gone.py"], "cannot read gone.py: No such file"),
+        (["eval", "-p", "eig"], "unknown problem 'eig': give a folder, or one of eigh"),
+        (["eval", "--case", "n 3"], "'key: value'"),
+        (["eval", "--vs", "nobody"], "cusolver"),
+        (["eval", "--device", "tpu"], "unknown device 'tpu'"),
+        (["eval", "--case", "size: 3"], "whose keys are batch, n"),
+        (["problems", "."], "task.yml: No such file"),
+    ],
+)
+def test_bad_usage_exits_with_2(arguments, cause):
+    done = kernelcup(*arguments)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert cause in done.stderr
+
+
+def test_which_file_runs_on_which_problem():
+    def chosen(file, flag):
+        problem, submission = choose(file, flag)
+        return problem.name, submission.folder / submission.name
+
+    local = Path("submission.py").resolve()
+    assert chosen(None, None) == ("eigh", shipped.our_entry("eigh"))
+    local.write_text("#!POPCORN leaderboard sdpa\n")
+    assert chosen(None, None) == chosen(None, "sdpa") == ("sdpa", local)
+    assert chosen(None, "eigh") == ("eigh", shipped.our_entry("eigh"))
+    assert chosen(local, "eigh") == ("eigh", local)
+
+
+def test_problems_lists_and_describes():
+    listed = json.loads(kernelcup("problems", "--json").stdout)
+    assert [problem["name"] for problem in listed] == shipped.problem_names()
+    assert "640  512 0 clustered" in kernelcup("problems", "eigh").stdout
+
+
+def test_help_imports_no_torch():
+    code = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules))\n"
+    code += "from kernelcup.cli.app import main; main(['--help'])"
+    environment = os.environ | {"PYTHONPATH": str(shipped.ROOT)}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=environment)
+    assert done.stdout.split()[-1] == b"False"
+
+
+LINGERS = """
+import os, pathlib, subprocess, sys, time
+sleeper = [sys.executable, "-c", "import time; time.sleep(120)"]
+subprocess.Popen(sleeper, start_new_session=True)
+
+def custom_kernel(x):
+    pathlib.Path(__file__).with_name("running").touch()
+    time.sleep(120)
+"""
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_is_left_after_an_interruption(tmp_path, how):
+    Path("lingers.py").write_text(LINGERS)
+    (temporary := tmp_path / "tmp").mkdir()
+    command = psutil.Popen(
+        [sys.executable, shipped.ROOT / "eval.py", "lingers.py", "-p", SLOW_SINE],
+        env=os.environ | {"TMPDIR": str(temporary)},
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    while not Path("running").exists():
+        assert command.poll() is None
+        time.sleep(0.05)
+    others = command.children()[0].children(recursive=True)
+    assert len(others) == 2
+    command.send_signal(how)
+    assert b"Traceback" not in command.communicate(timeout=60)[1]  # Ends when the judge does.
+    assert not any(process.is_running() for process in others)
+    assert not list(temporary.glob("kernelcup-*"))
+
+
+def test_the_table_fits_80_columns_and_keeps_text_as_text(monkeypatch, capsys):
+    for name, value in {"TTY_COMPATIBLE": "1", "NO_COLOR": "1", "COLUMNS": "80"}.items():
+        monkeypatch.setenv(name, value)
+
+    def result(name, seconds):
+        spec = {"batch": 640, "n": 512, "cond": 0, "case": "lapack_dense_even_spectrum"}
+        samples = (seconds * 0.999, seconds, seconds * 1.001)
+        gates = {"residual": 0.12, "order": 0.0}
+        timing = {"time_s": seconds, "slack_s": 5e-5, "samples_s": samples, "bytes_moved": 10**7}
+        case = Case(Kind.BENCHMARK, spec, Status.PASSED, gates=gates, **timing)
+        card = Device("card", "sm_90", 132, peak_bytes_per_s=1e12)
+        return Result("eigh", Status.PASSED, card, score_s=seconds, cases=(case,), file=name)
+
+    print_report(result("[bold]a\x1b[2J.py", 2e-5), [result("b.py", 1e-4)])
+    printed = capsys.readouterr().out
+    assert "[bold]a\\x1b[2J.py" in printed and "\x1b" not in printed
+    assert max(map(len, printed.splitlines())) <= 80
+    (row,) = [line.split() for line in printed.splitlines() if line.startswith("640")]
+    assert row[-7:] == ["passed", "12/0", "*20.0", "µs", "0.2%", "50%", "5.00×"]
+    assert "5.00× over b.py (100 µs)" in printed
