@@ -1,0 +1,44 @@
+// Where resident.cu keeps a 512×512 fp16 matrix on one SM: 32×32 tiles, a smaller one at their end.
+//
+// Row warp w owns tile rows w, w + 8, w + 16 and w + 24: its four slots. The last 16×16 tiles live
+// longest, so they stay in their owners' registers, both triangles. The lower triangle's first 16
+// tile columns lie in shared memory as strips. As in LAPACK, each reflector overwrites the column
+// that it came from, so the current strip doubles as the panel V, and only W needs room of its own.
+#pragma once
+#include "panel.cuh"
+
+constexpr int TILES = 32, STRIPS = 16, ROW_WARPS = 8, SLOTS = 4;
+constexpr int HELD_SLOTS = 2, HELD_COLUMNS = TILES - STRIPS;
+
+// The skew puts a warp's four slots on different banks when it writes one panel column.
+DEVICE constexpr int row_offset(uint32_t row) { return row * TILE_BYTES + row / ROW_WARPS * 16; }
+DEVICE constexpr int vector_offset(uint32_t tile) { return tile * 32 + tile / ROW_WARPS * 16; }
+
+// Tile (row, column) is at strip_offset(column) + row_offset(row).
+DEVICE constexpr int strip_offset(int column) {
+  return column * (TILES * TILE_BYTES + 64) - triangle(column) * TILE_BYTES;
+}
+
+// Once the panel is among the held tiles, it is copied to one of two dead strips in turn.
+DEVICE int panel_offset(int panel) { return strip_offset(panel < STRIPS ? panel : panel % 2); }
+
+struct Storage {
+  uint8_t strips[strip_offset(STRIPS) + STRIPS * TILE_BYTES];
+  uint8_t w[TILES * TILE_BYTES + 64];
+  // The two operands that every tile is multiplied by: the column's rest, and e(k+1), which draws
+  // the next column out of the same mma.
+  uint8_t operands[2][TILES * 32 + 64];
+  Coefficients coefficients;
+  float4 rest_a_rest[ROW_WARPS / 4];  // a float from each row warp
+  Reflector reflector;
+  float4 pending[2];  // the panel's share of make_rank_two's arguments, from each panel warp
+  float2 lead_row;    // both products in row k + 1
+  float top[2];       // the column's diagonal element, and its head
+};
+
+// Even columns of B get the rest, odd ones e(k+1): d[0], d[2] and d[1], d[3] in every lane.
+template <int REGISTERS>
+DEVICE void read_operands(uint32_t (&b)[REGISTERS], const Storage& s, int tile) {
+  const int lane = threadIdx.x % 32;
+  ldmatrix(b, s.operands[lane % 2] + vector_offset(tile) + lane / 8 % REGISTERS * 16);
+}

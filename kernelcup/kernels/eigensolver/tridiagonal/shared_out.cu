@@ -1,0 +1,61 @@
+// Blocked Householder tridiagonalisation of a matrix too large for one SM, shared out over a
+// cluster, down to the last 512 columns, which resident.cu takes over.
+//
+// Only the triangle is stored, in fp16, and each tile is read once a column for both of its
+// products. What doesn't fit the cluster's registers and shared memory streams from L2. A column
+// takes two exchanges, both by st.async: the rows' owners send the column to all, and all send
+// their sums to the rows' owners. Eight matrix warps multiply, while four vector warps form the
+// reflector and work through the panel of 16 pending updates.
+#include "registers.cuh"
+#include "shared_out_matrix.cuh"
+#include "shared_out_vectors.cuh"
+
+DEVICE void list_blocks(Vectors& s, int rank, int column) {
+  int before = 0;
+  for (int later = column + 1; later < SIDE; ++later) before += bands_from(rank, later);
+  const int count = bands_from(rank, column);
+  for (int i = 0; i < count; ++i) {
+    Vectors::Place& at = s.places[before + i];
+    at.band = band_of(rank, i), at.column = column, at.own = i;
+    at.block = triangle(SIDE - 1 - column) + SIDE - 1 - at.band;
+  }
+  s.live[column] = before + count;
+}
+
+// `padded` is the matrix's size in whole tiles. `factors` is scratch, 64 bytes a row of the frame.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+    shared_out(uint4* packed, int blocks, int padded, uint4* factors, uint16_t* reflectors,
+               float* taus, float* diagonal, float* offdiagonal, uint32_t* laps) {
+  DYNAMIC_SHARED(shared);
+  Storage& storage = pinned(*reinterpret_cast<Storage*>(shared));
+  Vectors& s = storage.vectors;
+  const int rank = blockIdx.x % CLUSTER, start = FRAME - padded;
+  const int64_t matrix = blockIdx.x / CLUSTER, origin = matrix * padded - start;
+  packed += matrix * blocks * BLOCK_VECTORS;
+  factors += matrix * SIDE * BAND_FACTOR_VECTORS;
+
+  for (int i = threadIdx.x; i < sizeof(Vectors) / 16; i += THREADS)
+    reinterpret_cast<uint4*>(&s)[i] = make_uint4(0, 0, 0, 0);
+  __syncthreads();
+  if (threadIdx.x < SIDE) list_blocks(s, rank, threadIdx.x);
+  if (threadIdx.x < 16) s.identity[element_offset(threadIdx.x, threadIdx.x) / 2] = HALF_ONE;
+  if (threadIdx.x == 0) {
+    mbarrier_init(&s.rest_arrived, 1);
+    mbarrier_init(&s.dots_arrived, 1);
+    mbarrier_init(&s.products_arrived, 1);
+    mbarrier_init_fence();
+  }
+  cluster_sync();
+
+  if (warp_index() < MATRIX_WARPS) {
+    raise_registers_to<208>();
+    MatrixWarp{storage, packed, factors, rank, Stopwatch(laps)}.reduce(start);
+  } else {
+    lower_registers_to<88>();
+    const Results out{reflectors + origin * padded - start, taus + origin, diagonal + origin,
+                      offdiagonal + origin, padded};
+    VectorWarp vectors{s, out, factors, rank, Stopwatch(laps)};
+    vectors.load(packed, start);
+    vectors.reduce(start);
+  }
+}

@@ -1,0 +1,93 @@
+// How shared_out.cu deals a matrix to a cluster, and what each thread block keeps of it.
+//
+// The matrix lies at the end of a frame of SIDE×SIDE blocks (packed.cuh). A band is one row of
+// blocks. Bands are dealt from the last one up, forwards and backwards in turn, which evens out the
+// triangle. A thread block has its bands' blocks, and their rows of every vector and of the panel.
+#pragma once
+#include "cluster.cuh"
+#include "panel.cuh"
+
+#ifndef CLUSTER
+#define CLUSTER 2
+#endif
+#ifndef SIDE
+#define SIDE 16
+#endif
+
+constexpr int MATRIX_WARPS = 8, VECTOR_WARPS = 4, THREADS = 32 * (MATRIX_WARPS + VECTOR_WARPS);
+constexpr int FRAME = 64 * SIDE, END = FRAME - 512;  // the first column that is left to resident.cu
+constexpr int BANDS = (SIDE + CLUSTER - 1) / CLUSTER;  // of one thread block
+constexpr int PASSES = (BANDS + VECTOR_WARPS - 1) / VECTOR_WARPS;
+constexpr int SHARED_BYTES = 232448;
+constexpr int PANEL_TILE_BYTES = TILE_BYTES + 16;  // a band's tiles start on different banks
+constexpr int BAND_FACTOR_VECTORS = 2 * 4 * 32;    // a band's −V and −W, as B fragments
+
+DEVICE int dealt(int round, int position) { return round & 1 ? CLUSTER - 1 - position : position; }
+DEVICE int own_index(uint32_t band) { return (SIDE - 1 - band) / CLUSTER; }
+DEVICE int owner(uint32_t band) { return dealt(own_index(band), (SIDE - 1 - band) % CLUSTER); }
+// Negative for one that doesn't exist.
+DEVICE int band_of(int rank, int index) { return SIDE - 1 - index * CLUSTER - dealt(index, rank); }
+
+// How many of a thread block's bands are `first` or later.
+DEVICE int bands_from(int rank, int first) {
+  const int rounds = static_cast<uint32_t>(SIDE - first) / CLUSTER;
+  return rounds + (band_of(rank, rounds) >= first);
+}
+
+// Sums over a band's rows go in the order of the lanes that hold them: [row g or g + 8][lane].
+DEVICE int place_in_band(uint32_t row) { return row / 8 % 2 * 32 + row % 8 * 4 + row / 16 % 4; }
+
+// Products are summed as integers, because shared memory adds those natively and in any order to
+// the same bits. The norm is below 2¹² (scale.cuh), and that bounds them.
+struct FixedPoint {
+  float product;  // what A·rest is multiplied by
+  float square;   // and restᵀ·A·rest
+};
+
+DEVICE FixedPoint fixed_point_for(float rest_square) {
+  const int exponent = max(static_cast<int>(__float_as_uint(rest_square) >> 23) - 127, -48) / 2 + 1;
+  return {__int_as_float((127 + 18 - exponent) << 23), __int_as_float((127 + 18 - 2 * exponent) << 23)};
+}
+
+struct Vectors {
+  alignas(128) uint16_t rest[FRAME + 8];  // the padding keeps `unit` off its banks
+  uint16_t unit[64];                      // e(k+1) within its band
+  uint16_t identity[256];
+  uint16_t own_rest[BANDS][64];
+  uint8_t v[BANDS][4][PANEL_TILE_BYTES];
+  uint8_t w[BANDS][4][PANEL_TILE_BYTES];
+  int sums[SIDE][64];  // this thread block's share of A·rest
+
+  // What the cluster sends: after each column, and after each product.
+  float dots[CLUSTER * VECTOR_WARPS][32];
+  float lead_row[32];
+  int shares[BANDS][CLUSTER][64];
+  float2 picked[BANDS][32];  // column k + 1
+  int4 lead_shares[CLUSTER];
+  int square_shares[CLUSTER * MATRIX_WARPS];
+  float corner;
+
+  Coefficients coefficients;
+  float4 pending;  // the panel's share of make_rank_two's arguments
+  Reflector reflector;
+  FixedPoint fixed;
+  uint64_t rest_arrived, dots_arrived, products_arrived;
+
+  // This thread block's blocks, last column first, and how many of them each column leaves alive.
+  struct alignas(4) Place {
+    uint32_t band : 7, column : 7;
+    uint32_t own : 4;     // own_index(band)
+    uint32_t block : 14;  // its number in packed.cuh
+  } places[BANDS * SIDE];
+  uint16_t live[SIDE];
+};
+
+constexpr int SHARED_BLOCKS = (SHARED_BYTES - sizeof(Vectors)) / (16 * BLOCK_VECTORS);
+
+struct Storage {
+  Vectors vectors;
+  uint4 blocks[SHARED_BLOCKS][BLOCK_VECTORS];
+};
+
+// Once a column, when the vector warps have published its reflector.
+DEVICE void meet() { barrier_sync(1, THREADS); }

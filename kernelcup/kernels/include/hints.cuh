@@ -1,0 +1,30 @@
+// Nudges for the compiler, for kernels whose loops are short of registers or of issue slots.
+#pragma once
+#include "common.cuh"
+
+// Turns signed division and remainder by a power of two into one instruction.
+DEVICE void assume_not_negative(int value) { __builtin_assume(value >= 0); }
+
+// The same value, but what is derived from it stays where it is written. Otherwise every address
+// with a constant offset is hoisted out of its loop, into a register of its own.
+DEVICE int opaque(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+template <typename T>
+DEVICE T* opaque(T* global) {
+  asm volatile("" : "+l"(global));
+  __builtin_assume(__isGlobal(global));
+  return global;
+}
+
+// The same place in shared memory, with its address kept in a register: otherwise it is worked out
+// again and again from a special register that is slow to read. The whole warp calls this.
+template <typename T>
+DEVICE T& pinned(T& shared) {
+  return *static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(FULL_WARP, shared_address(&shared), 0)));
+}
+
+// Unlike threadIdx.x / 32, the compiler knows this to be the same in all lanes.
+DEVICE int warp_index() { return __shfl_sync(FULL_WARP, threadIdx.x / 32, 0) & 31; }

@@ -1,0 +1,62 @@
+import pytest
+import torch
+
+import reference
+from kernelcup.kernels.eigensolver import pipeline, tridiagonal
+from tests.eigensolver.hard_matrices import HARD, errors, hard_batch
+
+
+def families(n, device, *cases):
+    made = (reference.generate_input(batch=1, n=n, cond=2, seed=n, case=case) for case in cases)
+    return torch.cat(list(made)).to(device)
+
+
+def lower_only(a):
+    return a.masked_fill(torch.ones_like(a[0], dtype=torch.bool).triu(1), torch.nan)
+
+
+def assert_passes(a, values, vectors):
+    passed, message, _ = reference.check_implementation(a, (vectors, values))
+    assert passed, message
+
+
+def test_high_is_as_accurate_as_fp32_at_any_scale(kernel_device):
+    cases = ("mixed", "lapack_dense_even_high_magnitude", "lapack_band_even_low_magnitude")
+    a = families(71, kernel_device, *cases)
+    given = lower_only(a)
+    residuals, defects = errors(a, *pipeline.solve(given, "high"))
+    assert residuals.max() < 5 and defects.max() < 5
+    assert torch.equal(given.nan_to_num(), a.tril())
+
+
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf])
+def test_a_matrix_that_is_not_finite_spoils_no_other(kernel_device, poison):
+    a = families(66, kernel_device, "dense", "psd")
+    a[0, 40, 3] = poison
+    values, vectors = pipeline.solve(a, "high")
+    assert values[0].isnan().all()
+    assert_passes(a[1:], values[1:], vectors[1:])
+
+
+def test_fast_measures_only_doubtful_matrices_and_solves_failures_again(kernel_device, monkeypatch):
+    a = families(260, kernel_device, "lapack_dense_even_spectrum", "band")
+    a[0] = a[0].sign()  # flat, so its 1-norm dwarfs its eigenvalues
+    rough = pipeline.in_half(lower_only(a))
+    assert_passes(a, *rough[:2])
+    assert rough[2][0] == 0 < rough[2][1]
+
+    monkeypatch.setattr(pipeline, "replayed", lambda phases, _: rough)
+    monkeypatch.setattr(pipeline, "ACCEPTED_UNITS", 5)
+    residuals, _ = errors(a, *pipeline.solve(a, "fast"))
+    assert residuals[1] < 1 < residuals[0]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [257, 353, 512, 777, 1024])
+def test_hard_matrices(n):
+    a = hard_batch(n).cuda()
+    for _ in range(3):  # eagerly, recording a graph where it is small, and replaying it
+        assert_passes(a, *pipeline.solve(a, "fast"))
+    if n <= tridiagonal.LARGEST_SINGLE:
+        worst = torch.maximum(*errors(a, *pipeline.solve(a, "high")))
+        assert worst.max() < 5, list(HARD)[worst.argmax()]

@@ -1,0 +1,15 @@
+// Hints change no result, but a false assumption is a fault.
+#pragma once
+#include "common.cuh"
+
+DEVICE void assume_not_negative(int value) {
+  if (value < 0) __trap();
+}
+
+template <typename T>
+DEVICE T opaque(T value) { return value; }
+
+template <typename T>
+DEVICE T& pinned(T& shared) { return shared; }
+
+DEVICE int warp_index() { return threadIdx.x / 32; }
