@@ -6,13 +6,13 @@ export KERNELCUP_HOME ?= $(CURDIR)/leaderboard
 python = python=$$($(PYTHON) scripts/environment.py $(1)) && "$$python"
 KERNELCUP = $(call python) -m kernelcup
 DEV = $(call python,$(DEV_EXTRAS))
-DEV_EXTRAS = dev
+DEV_EXTRAS = dev server fleet
 
 # A path with spaces is one file; otherwise the words are several.
 files = $(if $(shell test -e "$(1)" && echo one),$(2) "$(1)",$(foreach file,$(1),$(2) "$(file)"))
 PROBLEM_FLAG = $(if $(PROBLEM),-p "$(PROBLEM)")
 
-.PHONY: help eval submit leaderboard test lint
+.PHONY: help eval submit leaderboard serve records test lint
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
@@ -27,7 +27,17 @@ submit: ## Rank files, or with no FILE the shipped entries: [FILE=] [PROBLEM=] [
 leaderboard: ## Show the boards: [PROBLEM=] [ARGS=]
 	@$(KERNELCUP) board $(if $(PROBLEM),"$(PROBLEM)") $(ARGS)
 
+serve: ## Host a competition on this machine: [PORT=] [COMPETITION=] [BROKER=] [ARGS=]
+	@python=$$($(PYTHON) scripts/environment.py server $(if $(BROKER),fleet)) && exec "$$python" \
+		-m kernelcup serve $(if $(PORT),--port $(PORT)) $(if $(BROKER),--broker "$(BROKER)") \
+		$(if $(COMPETITION),--competition "$(COMPETITION)") $(ARGS)
+
+records: submit ## On a GPU: submit, then rewrite the records and the docs' tables: [PROBLEM=]
+	@$(call python) -m benchmarks.records write $(PROBLEM)
+
 test: ## Run the tests; those that need a GPU are skipped without one: [ARGS=]
+	@for tool in redis-server chromium; do command -v $$tool >/dev/null || \
+		echo "The tests that need $$tool are skipped; to run them: apt-get install $$tool"; done
 	@unset KERNELCUP_HOME; export OMP_NUM_THREADS=1; $(DEV) -m pytest -n auto --maxprocesses 4 \
 		--dist loadfile $(ARGS)
 

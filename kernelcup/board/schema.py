@@ -20,7 +20,6 @@ MIGRATIONS = (
         disqualified TEXT NOT NULL          -- The reason, or empty.
     );
     CREATE INDEX submissions_by_user ON submissions (user, id);
-    CREATE INDEX submissions_by_problem ON submissions (problem, id);
     CREATE INDEX submissions_by_source ON submissions (source_sha256);
 
     CREATE TABLE boards (

@@ -155,10 +155,11 @@ class Store:
             raise StoreError(f"submission {entry_id} is damaged in the store: {error}") from None
 
     def entry_ids(self, problem: str | None = None, user: str | None = None) -> list[int]:
+        # With a user, by the index on users: one user has few entries, one problem may have all.
+        query = f"""SELECT id FROM submissions WHERE problem = coalesce(:problem, problem)
+                    {"AND user = :user" if user else ""} ORDER BY id"""
         with self.database.read() as db:
-            query = """SELECT id FROM submissions WHERE problem = coalesce(?, problem)
-                       AND user = coalesce(?, user) ORDER BY id"""
-            return [row[0] for row in db.execute(query, (problem, user))]
+            return [row[0] for row in db.execute(query, {"problem": problem, "user": user})]
 
     def entries(self, ids: list[int], *, secrets: bool = False) -> Iterator[Entry]:
         return (self.entry(entry_id, secrets=secrets) for entry_id in ids)

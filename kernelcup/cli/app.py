@@ -25,6 +25,9 @@ COMMANDS = {
     "export": "export:command",
     "import": "export:import_",
     "rejudge": "submit:rejudge",
+    "serve": "serve:command",
+    "worker": "serve:worker",
+    "admin": "admin:app",
 }
 
 

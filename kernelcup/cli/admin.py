@@ -1,0 +1,131 @@
+"""`kernelcup admin …`: run on the server's machine, whether or not the server is running."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelcup.board import judging
+from kernelcup.board.database import default_home
+from kernelcup.cli.arguments import JsonFlag
+from kernelcup.cli.board_tables import cell, new_table
+from kernelcup.cli.serve import CompetitionFlag
+from kernelcup.cli.terminal import console, print_json
+from kernelcup.errors import UsageError
+from kernelcup.result import Mode
+from kernelcup.server.accounts import Accounts
+from kernelcup.server.competition import DEFAULT_FILE, load_competition
+from kernelcup.server.queue import ADMIN_LANE, Queue
+from kernelcup.server.schema import open_store
+
+app = typer.Typer(help="Manage a competition's users and entries.", no_args_is_help=True)
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+EntryId = Annotated[int, typer.Argument(metavar="ID")]
+
+
+def _accounts() -> Accounts:
+    return Accounts(open_store(default_home()).database)
+
+
+@app.command()
+def add_user(
+    name: Name,
+    admin: Annotated[
+        bool, typer.Option("--admin", help="May see, disqualify and rejudge every entry.")
+    ] = False,
+) -> None:
+    """Add a user and print their token. It is shown this once."""
+    print(_accounts().add_user(name, is_admin=admin))
+
+
+@app.command()
+def new_token(name: Name) -> None:
+    """Print a new token for a user, and revoke the old one."""
+    print(_accounts().new_token(name))
+
+
+@app.command()
+def revoke(name: Name) -> None:
+    """Revoke a user's token. Their entries stay."""
+    _accounts().revoke(name)
+    console().print(cell(f"Revoked the token of {name}."))
+
+
+@app.command()
+def users(as_json: JsonFlag = False) -> None:
+    """List the users."""
+    listed = _accounts().users()
+    if as_json:
+        print_json([vars(user) | {"has_token": has_token} for user, has_token in listed])
+        return
+    table = new_table("user", "role", "token")
+    for user, has_token in listed:
+        role = "admin" if user.is_admin else "competitor"
+        table.add_row(cell(user.name), role, "valid" if has_token else "revoked")
+    console().print(table)
+
+
+@app.command()
+def disqualify(
+    entry_id: EntryId,
+    reason: Annotated[str, typer.Option(help="It is public.")] = "by the host's decision",
+) -> None:
+    """Take an entry off the board."""
+    if not reason.strip():
+        raise UsageError("the reason must not be empty")
+    open_store(default_home()).disqualify(entry_id, reason)
+    console().print(f"Disqualified submission {entry_id}.")
+
+
+@app.command()
+def reinstate(entry_id: EntryId) -> None:
+    """Undo a disqualification."""
+    open_store(default_home()).disqualify(entry_id, "")
+    console().print(f"Reinstated submission {entry_id}.")
+
+
+@app.command()
+def rejudge(
+    ids: Annotated[
+        list[int] | None,
+        typer.Argument(metavar="[ID]...", help="Default: outdated ones, and any with no result."),
+    ] = None,
+    competition: CompetitionFlag = None,
+) -> None:
+    """Queue entries to run again on the server's workers. The old results are kept."""
+    store = open_store(default_home())
+    contests = () if ids else load_competition(competition or DEFAULT_FILE).contests
+    due = ids or [each for contest in contests for each in judging.outdated(store, contest.problem)]
+    queue = Queue(store)
+    due = list(dict.fromkeys(due if ids else due + queue.given_up()))
+    with store.database.write():
+        queued = sum(map(queue.rejudge, due))
+    console().print(f"Queued {queued} of {len(due)}.")
+
+
+@app.command()
+def submit_shipped(competition: CompetitionFlag = None) -> None:
+    """Queue the shipped entries, so that the boards have a baseline to give speed-ups over."""
+    store = open_store(default_home())
+    queue = Queue(store)
+    work = [
+        (contest.problem, gpu, candidate)
+        for contest in load_competition(competition or DEFAULT_FILE).contests
+        for gpu in contest.gpus or queue.known_gpus()
+        for candidate in judging.shipped_candidates(contest.problem.folder.name)
+    ]
+    if not work:
+        raise UsageError("no worker has joined yet, or no entries are shipped for these problems")
+    with store.database.write():
+        for problem, gpu, candidate in work:
+            entry_id = store.add_submission(problem, candidate.user, candidate.submission)
+            queue.add(entry_id, ADMIN_LANE, gpu, Mode.LEADERBOARD)
+    console().print(f"Queued {len(work)}.")
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(metavar="FILE")]) -> None:
+    """Copy the whole store to a new file, safely while the server runs."""
+    open_store(default_home()).database.backup(file)
+    console().print(cell(f"Wrote {file}. It holds every source and secret seed."), soft_wrap=True)

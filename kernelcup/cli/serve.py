@@ -1,0 +1,165 @@
+"""`kernelcup serve` and `kernelcup worker`."""
+
+import contextlib
+import fcntl
+import logging
+import re
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelcup import judge
+from kernelcup.board.database import default_home
+from kernelcup.board.devices import named_devices
+from kernelcup.cli import arguments
+from kernelcup.cli.board_tables import cell
+from kernelcup.cli.terminal import console
+from kernelcup.errors import UsageError
+from kernelcup.judge import Limits, Options, Sampling, Sandbox
+from kernelcup.server.competition import DEFAULT_FILE, NAME_PATTERN, Competition, load_competition
+from kernelcup.server.desk import Desk
+from kernelcup.server.schema import open_store
+from kernelcup.server.task import Station
+from kernelcup.server.workers import LocalWorkers, Workers
+
+CompetitionFlag = Annotated[
+    Path | None,
+    typer.Option("--competition", metavar="FILE", help="Default: the four built-in problems."),
+]
+DevicesFlag = Annotated[str, typer.Option("--device", help="auto (every GPU), cpu or cuda:N.")]
+GpuFlag = Annotated[
+    str | None,
+    typer.Option("--gpu", help="The competition's name for these GPUs. Default: such as H100."),
+]
+WeakSandboxFlag = Annotated[
+    bool, typer.Option("--allow-weak-sandbox", help="Run uploads though the sandbox has gaps here.")
+]
+_BROKER = typer.Option(
+    "--broker", metavar="URL", envvar="KERNELCUP_BROKER", help="The fleet's Redis, as redis://…"
+)
+
+
+def command(
+    competition_file: CompetitionFlag = None,
+    address: Annotated[str, typer.Option("--host", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    broker: Annotated[str | None, _BROKER] = None,
+    lease: Annotated[
+        float, typer.Option(min=1, help="Seconds of silence after which a fleet worker is lost.")
+    ] = 60,
+    device: DevicesFlag = "auto",
+    gpu: GpuFlag = None,
+    allow_weak_sandbox: WeakSandboxFlag = False,
+    budget: arguments.BudgetFlag = Sampling.budget_s,
+    timeout: arguments.TimeoutFlag = Limits.timeout_s,
+    max_memory: arguments.MemoryFlag = Limits.memory_mb,
+    max_processes: arguments.ProcessesFlag = Limits.processes,
+    max_file: arguments.FileSizeFlag = Limits.file_mb,
+    max_log: arguments.LogSizeFlag = Limits.log_mb,
+    max_output: arguments.OutputSizeFlag = Limits.output_mb,
+) -> None:
+    """Host a competition: the API, the pages, the queue and a worker for each local GPU."""
+    with _needs("server"):
+        from kernelcup.server.web.app import run
+        from kernelcup.server.web.host import Host
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    competition = load_competition(competition_file or DEFAULT_FILE)
+    home = default_home()
+    store = open_store(home)
+    limits = Limits(timeout, max_memory, max_processes, max_file, max_log, max_output)
+    desk = Desk(store, competition, Options(limits=limits, sampling=Sampling(budget_s=budget)))
+    with _only_server(home), _listen(address, port) as listener:
+        workers: Workers
+        if broker:
+            with _needs("fleet"):
+                from kernelcup.server.dispatcher import Dispatcher
+                from kernelcup.server.fleet import Fleet
+            workers = Dispatcher(desk, Fleet(broker), lease)
+        else:
+            folders = [contest.problem.folder for contest in competition.contests]
+            workers = LocalWorkers(desk, _stations(device, gpu, allow_weak_sandbox, *folders))
+            _warn_of_missing_gpus(competition, workers)
+        shown = f"[{address}]" if ":" in address else address
+        url = f"http://{shown}:{listener.getsockname()[1]}"
+        out = console()
+        out.print(cell(f"Serving {competition.name} at {url}", "bold"), soft_wrap=True)
+        out.print(cell(f"The store is in {home}. To give someone a token:"), soft_wrap=True)
+        out.print(cell(f"  KERNELCUP_HOME={home} kernelcup admin add-user NAME"), soft_wrap=True)
+        with contextlib.suppress(KeyboardInterrupt):
+            run(Host(store, competition, workers), listener)
+
+
+def worker(
+    broker: Annotated[str, _BROKER],
+    device: DevicesFlag = "auto",
+    gpu: GpuFlag = None,
+    allow_weak_sandbox: WeakSandboxFlag = False,
+) -> None:
+    """Run a server's jobs on this machine, one at a time for each card."""
+    with _needs("fleet"):
+        from kernelcup.server.fleet import Fleet
+        from kernelcup.server.fleet_worker import run_workers
+    Fleet(broker)  # A bad address is named before any process starts.
+    stations = _stations(device, gpu, allow_weak_sandbox)
+    for station in stations:
+        console().print(f"Taking {station.gpu} jobs on {station.device}")
+    run_workers(broker, stations)
+
+
+@contextlib.contextmanager
+def _needs(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"{error.name} is not installed: install kernelcup with its `{extra}` extra, as in"
+            f" `pip install '.[{extra}]'` from a checkout"
+        ) from None
+
+
+def _stations(device: str, gpu: str | None, allow_weak: bool, *private: Path) -> list[Station]:
+    if gpu and not re.fullmatch(NAME_PATTERN, gpu, re.ASCII):
+        raise UsageError("--gpu takes only letters, digits and . _ -")
+    if not allow_weak and (gaps := judge.sandbox_gaps()):
+        raise UsageError(
+            f"the sandbox on this machine lacks: {', '.join(gaps)}. Uploads would not be confined;"
+            " if you trust everyone with a token, pass --allow-weak-sandbox"
+        )
+    sandbox = Sandbox.ON if allow_weak else Sandbox.REQUIRED
+    return [
+        Station(option, name, sandbox, (default_home(), *private))
+        for option, name in named_devices(device, gpu).items()
+    ]
+
+
+def _warn_of_missing_gpus(competition: Competition, workers: Workers) -> None:
+    wanted = {gpu for contest in competition.contests for gpu in contest.gpus}
+    for gpu in sorted(gpu for gpu in wanted if not workers.can_run(gpu)):
+        here = ", ".join(sorted(set(workers.present())))
+        logging.warning(
+            "uploads for %s will be refused: this machine has %s (see --gpu)", gpu, here
+        )
+
+
+@contextlib.contextmanager
+def _only_server(home: Path) -> Iterator[None]:
+    with (home / "server.lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"another server is using the store in {home}") from None
+        yield
+
+
+def _listen(address: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    try:
+        listener = socket.create_server((address, port), family=family, backlog=2048)
+    except OSError as error:
+        raise UsageError(f"cannot listen on {address}, port {port}: {error.strerror}") from None
+    # Inherited by connections. Without it each reply on a kept one waits 40 ms for an ACK.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

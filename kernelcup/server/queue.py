@@ -1,0 +1,183 @@
+"""The durable queue. It lives in the store, so a job and its result commit together.
+
+Users take turns: a job's turn is one after its user's previous job's, or the turn now running if
+that is later. Someone who queues a hundred files delays a newcomer by one at most.
+"""
+
+import json
+import sqlite3
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kernelcup.board import devices
+from kernelcup.board.model import JobState, JobStatus, timestamp
+from kernelcup.board.store import Store, new_uid
+from kernelcup.result import Mode
+
+MAX_ATTEMPTS = 3
+ADMIN_LANE = ""
+PROFILE = "profile"
+"""The one mode of a job that is not a mode of the judge."""
+
+_WITH_SUBMISSION = """SELECT jobs.*, user, problem FROM jobs
+                      CROSS JOIN submissions ON submissions.id = submission_id"""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One attempt at running a submission."""
+
+    ticket: str
+    entry_id: int
+    gpu: str
+    mode: str
+
+
+class Queue:
+    def __init__(self, store: Store) -> None:
+        self._store, self._database = store, store.database
+
+    def add(self, entry_id: int, lane: str, gpu: str, mode: str) -> None:
+        with self._database.write() as db:
+            self.note_gpu(gpu)
+            db.execute(
+                """INSERT INTO jobs (submission_id, lane, gpu, mode, created, turn)
+                   VALUES (?1, ?2, ?3, ?4, ?5, max(
+                       (SELECT turn FROM gpus WHERE name = ?3),
+                       (SELECT coalesce(max(turn) + 1, 0) FROM jobs
+                        WHERE lane = ?2 AND gpu = ?3)))""",
+                (entry_id, lane, gpu, mode, timestamp()),
+            )
+
+    def rejudge(self, entry_id: int) -> bool:
+        """Queues a leaderboard entry again, unless it is waiting already or has no source."""
+        with self._database.write():
+            entry, last = self._store.entry(entry_id), self.status(entry_id)
+            if last and not (last.is_over and last.mode == Mode.LEADERBOARD):
+                return False
+            if not (last or entry.runs) or self._store.blob(entry.source_sha256) is None:
+                return False
+            gpu = last.gpu if last else devices.short_name(entry.runs[-1].result.device)
+            self.add(entry_id, ADMIN_LANE, gpu, Mode.LEADERBOARD)
+        return True
+
+    def claim(self, gpu: str) -> Job | None:
+        query = "SELECT * FROM jobs WHERE state = 'queued' AND gpu = ? ORDER BY turn, id LIMIT 1"
+        with self._database.read() as db:  # Idle workers ask often, and should hold up no writer.
+            if not db.execute(query, (gpu,)).fetchone():
+                return None
+        with self._database.write() as db:
+            if not (row := db.execute(query, (gpu,)).fetchone()):
+                return None
+            job = Job(new_uid(), row["submission_id"], gpu, row["mode"])
+            db.execute(
+                """UPDATE jobs SET state = 'running', attempts = attempts + 1, ticket = ?,
+                   started = ? WHERE id = ?""",
+                (job.ticket, timestamp(), row["id"]),
+            )
+            db.execute("UPDATE gpus SET turn = max(turn, ?) WHERE name = ?", (row["turn"], gpu))
+        return job
+
+    def finish(self, job: Job, *, error: str = "", profile: Any = None) -> bool:
+        """False if the attempt no longer counts: then nothing of it may be recorded."""
+        state = JobState.FAILED if error else JobState.DONE
+        with self._database.write() as db:
+            query = """UPDATE jobs SET state = ?, error = ?, profile = ?, finished = ?,
+                       ticket = NULL WHERE ticket = ?"""
+            values = (state, error, profile and json.dumps(profile), timestamp(), job.ticket)
+            return bool(db.execute(query, values).rowcount)
+
+    def retry(self, job: Job, why: str) -> None:
+        """The attempt failed for want of a result. The job keeps its turn."""
+        with self._database.write() as db:
+            query = "SELECT 1 FROM jobs WHERE ticket = ? AND attempts >= ?"
+            if db.execute(query, (job.ticket, MAX_ATTEMPTS)).fetchone():
+                self.finish(job, error=f"gave up after {MAX_ATTEMPTS} attempts: {why}")
+            else:
+                self._requeue(db, job, refund=0)
+
+    def put_back(self, job: Job) -> None:
+        """The attempt never started, or the server is stopping: it is not counted."""
+        with self._database.write() as db:
+            self._requeue(db, job, refund=1)
+
+    def cancel(self, entry_id: int) -> None:
+        with self._database.write() as db:
+            db.execute(
+                """UPDATE jobs SET state = 'failed', error = 'deleted', ticket = NULL
+                   WHERE submission_id = ? AND state IN ('queued', 'running')""",
+                (entry_id,),
+            )
+
+    def running(self) -> list[Job]:
+        with self._database.read() as db:
+            query = "SELECT ticket, submission_id, gpu, mode FROM jobs WHERE state = 'running'"
+            return [Job(*row) for row in db.execute(query)]
+
+    def given_up(self) -> list[int]:
+        """The submissions whose newest job ended without a result."""
+        with self._database.read() as db:
+            query = """SELECT submission_id FROM jobs AS failed WHERE state = 'failed'
+                       AND id = (SELECT max(id) FROM jobs
+                                 WHERE submission_id = failed.submission_id)"""
+            return [row[0] for row in db.execute(query)]
+
+    def status(self, entry_id: int) -> JobStatus | None:
+        """Of the submission's newest job."""
+        with self._database.read() as db:
+            query = f"{_WITH_SUBMISSION} WHERE submission_id = ? ORDER BY jobs.id DESC LIMIT 1"
+            if not (row := db.execute(query, (entry_id,)).fetchone()):
+                return None
+            if row["state"] != JobState.QUEUED:
+                return _status(row, None)
+            query = """SELECT count(*) FROM jobs WHERE state = 'queued' AND gpu = :gpu
+                       AND (turn, id) < (:turn, :id)"""
+            return _status(row, db.execute(query, dict(row)).fetchone()[0])
+
+    def profile(self, entry_id: int) -> Any:
+        with self._database.read() as db:
+            query = "SELECT profile FROM jobs WHERE submission_id = ? AND profile NOT NULL"
+            row = db.execute(query, (entry_id,)).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def listing(self, gpu: str, limit: int) -> Sequence[JobStatus]:
+        """The running jobs, and the first of those that wait, in the order they will start."""
+        query = f"{_WITH_SUBMISSION} WHERE state = ? AND gpu = ? ORDER BY turn, jobs.id LIMIT ?"
+        with self._database.read() as db:
+            running = [_status(row, None) for row in db.execute(query, ("running", gpu, -1))]
+            waiting = db.execute(query, ("queued", gpu, limit))
+            return running + [_status(row, ahead) for ahead, row in enumerate(waiting)]
+
+    def length(self, gpu: str) -> int:
+        with self._database.read() as db:
+            query = "SELECT count(*) FROM jobs WHERE state = 'queued' AND gpu = ?"
+            return db.execute(query, (gpu,)).fetchone()[0]
+
+    def nth_newest(self, lane: str, count: int) -> str | None:
+        """When a user's `count`-th newest job was queued. Deleted submissions still count."""
+        with self._database.read() as db:
+            query = "SELECT created FROM jobs WHERE lane = ? ORDER BY created DESC LIMIT 1 OFFSET ?"
+            row = db.execute(query, (lane, count - 1)).fetchone()
+        return row[0] if row else None
+
+    def note_gpu(self, gpu: str) -> None:
+        with self._database.write() as db:
+            db.execute("INSERT OR IGNORE INTO gpus (name) VALUES (?)", (gpu,))
+
+    def known_gpus(self) -> list[str]:
+        with self._database.read() as db:
+            return [row[0] for row in db.execute("SELECT name FROM gpus ORDER BY name")]
+
+    def _requeue(self, db: sqlite3.Connection, job: Job, refund: int) -> None:
+        db.execute(
+            """UPDATE jobs SET state = 'queued', attempts = attempts - ?, ticket = NULL,
+               started = NULL WHERE ticket = ?""",
+            (refund, job.ticket),
+        )
+
+
+def _status(row: sqlite3.Row, ahead: int | None) -> JobStatus:
+    same = ("user", "problem", "gpu", "mode", "attempts", "error", "created", "started", "finished")
+    fields = {key: row[key] for key in same}
+    return JobStatus(id=row["submission_id"], state=JobState(row["state"]), ahead=ahead, **fields)

@@ -1,0 +1,154 @@
+"""What a worker is given and what it gives back. Both are plain JSON, and name no server's file."""
+
+import dataclasses
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from kernelcup import records
+from kernelcup.board import judging
+from kernelcup.errors import RecordError, UsageError
+from kernelcup.judge import Limits, Options, Sampling, Sandbox
+from kernelcup.judge.staging import write_files
+from kernelcup.problem import Problem, is_safe_name, load_problem
+from kernelcup.result import Mode, Result
+from kernelcup.spec import Spec
+from kernelcup.submission import Submission
+
+SCHEMA = 1
+
+Files = dict[str, str]
+"""By path. Each character stands for one byte, so that any file travels in JSON."""
+
+
+def pack_files(files: Mapping[str, bytes]) -> Files:
+    return {path: content.decode("latin-1") for path, content in files.items()}
+
+
+def unpack_files(files: Files) -> dict[str, bytes]:
+    if not all(map(is_safe_name, files)):
+        raise RecordError("a file's name would land outside its folder")
+    return {path: text.encode("latin-1") for path, text in files.items()}
+
+
+@dataclass(frozen=True)
+class PackedSubmission:
+    name: str
+    source: str
+    files: Files
+    environment: dict[str, str]
+    library: Files | None
+
+    @classmethod
+    def of(cls, submission: Submission) -> Self:
+        files, environment = pack_files(submission.files), dict(submission.environment)
+        library = None if submission.library is None else pack_files(submission.library)
+        return cls(submission.name, submission.source, files, environment, library)
+
+    def unpack(self) -> Submission:
+        library = None if self.library is None else unpack_files(self.library)
+        files = unpack_files(self.files)
+        return Submission(self.name, self.source, None, files, self.environment, library)
+
+
+@dataclass(frozen=True)
+class Task:
+    """It carries the problem itself. Where and how confined it runs is the worker's to say."""
+
+    schema: int
+    problem: str
+    version: str
+    problem_files: Files
+    submissions: tuple[PackedSubmission, ...]
+    mode: Mode
+    cases: tuple[Spec, ...]
+    seed: int | None
+    hide_kernels: bool
+    limits: Limits
+    sampling: Sampling
+
+    @classmethod
+    def of(cls, problem: Problem, submissions: Sequence[Submission], options: Options) -> Self:
+        return cls(
+            schema=SCHEMA,
+            problem=problem.name,
+            version=problem.version,
+            problem_files=pack_files(problem.portable_files()),
+            submissions=tuple(map(PackedSubmission.of, submissions)),
+            mode=options.mode,
+            cases=options.cases,
+            seed=options.seed,
+            hide_kernels=options.hide_kernels,
+            limits=options.limits,
+            sampling=options.sampling,
+        )
+
+
+@dataclass(frozen=True)
+class Report:
+    results: tuple[Result, ...] = ()
+    libraries: tuple[Files, ...] = ()
+    """For each result, the files of kernelcup.kernels that its run used."""
+    error: str = ""
+    """Why there are no results. It may name a secret case, so it is for the host's eyes only."""
+
+    def to_json(self) -> dict[str, Any]:
+        return records.to_json(self) | {"results": [result.to_json() for result in self.results]}
+
+    @classmethod
+    def from_json(cls, document: Any) -> Self:
+        report = records.from_json(cls, document)
+        for result in document.get("results", ()):
+            Result.from_json(result)  # For its schema number and its own checks.
+        if len(report.libraries) != len(report.results):
+            raise RecordError("the report does not have one library for each result")
+        return report
+
+
+@dataclass(frozen=True)
+class Station:
+    """A worker's own settings."""
+
+    device: str
+    gpu: str
+    """The kind of GPU whose jobs it takes."""
+    sandbox: Sandbox = Sandbox.REQUIRED
+    hidden: tuple[Path, ...] = ()
+
+
+def execute(task: Task, station: Station) -> Report:
+    try:
+        if task.schema > SCHEMA:
+            raise UsageError("the job comes from a newer kernelcup; upgrade this worker")
+        options = Options(
+            mode=task.mode,
+            cases=task.cases,
+            seed=task.seed,
+            hide_kernels=task.hide_kernels,
+            limits=task.limits,
+            sampling=task.sampling,
+            device=station.device,
+            sandbox=station.sandbox,
+            hidden=station.hidden,
+        )
+        candidates = [judging.Candidate("", each.unpack()) for each in task.submissions]
+        judged = judging.judge_together(_problem(task), candidates, options)
+    except (UsageError, OSError) as error:
+        return Report(error=str(error) or type(error).__name__)
+    return Report(
+        tuple(each.result for each in judged), tuple(pack_files(each.library) for each in judged)
+    )
+
+
+def _problem(task: Task) -> Problem:
+    with tempfile.TemporaryDirectory(prefix="kernelcup-") as folder:
+        write_files(Path(folder), unpack_files(task.problem_files))
+        problem = dataclasses.replace(load_problem(Path(folder)), name=task.problem)
+    if problem.version != task.version:
+        raise UsageError(
+            f"this worker reads {task.problem} as version {problem.version}, not {task.version};"
+            " it must run the same kernelcup as the server"
+        )
+    return problem

@@ -1,0 +1,145 @@
+"""Servers for tests, all on loopback: a whole one as a process, and one whose judge is the test."""
+
+import contextlib
+import re
+import socket
+import subprocess
+import threading
+import time
+
+import httpx
+import uvicorn
+
+from kernelcup.judge import Options
+from kernelcup.server.competition import load_competition
+from kernelcup.server.desk import Desk
+from kernelcup.server.schema import open_store
+from kernelcup.server.task import Report, Station
+from kernelcup.server.web.app import create_app
+from kernelcup.server.web.host import Host
+from kernelcup.server.workers import LocalWorkers
+from tests.board.support import KERNELCUP, environment, made_up
+
+SOURCE = "def custom_kernel(data):\n    return 2 * data  # my private trick\n"
+
+
+def until(condition, seconds=180):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def write_competition(problem, extra=""):
+    path = problem.folder.parent / "competition.yml"
+    path.write_text(
+        f"name: Test cup\n{extra}\nproblems:\n  - directory: double\n    gpus: [H100]\n"
+    )
+    return path
+
+
+def as_popcorn(url, token):
+    headers = {"X-Popcorn-Cli-Id": token} if token else {}
+    return httpx.Client(base_url=url, headers=headers, timeout=180, trust_env=False)
+
+
+def upload(client, source=SOURCE, path="/submission/double/H100/leaderboard", name="entry.py"):
+    content = source.encode() if isinstance(source, str) else source
+    return client.post(path, files={"file": (name, content)})
+
+
+def accepted(client, *arguments, **keywords):
+    reply = upload(client, *arguments, **keywords)
+    assert reply.status_code == 202, reply.text
+    return reply.json()["details"]["id"]
+
+
+def finished(client, entry_id):
+    def done():
+        document = client.get(f"/user/submissions/{entry_id}").json()
+        return document["done"] and document
+
+    return until(done)
+
+
+@contextlib.contextmanager
+def process(home, *arguments):
+    command = [*KERNELCUP, *map(str, arguments)]
+    with subprocess.Popen(
+        command, env=environment(home), stdout=subprocess.PIPE, text=True
+    ) as child:
+        try:
+            yield child
+        finally:
+            child.kill()
+
+
+@contextlib.contextmanager
+def serving(home, competition, *flags):
+    """`kernelcup serve`; yields its process, with `url` set."""
+    common = (
+        "--port",
+        0,
+        "--budget",
+        0,
+        "--device",
+        "cpu",
+        "--gpu",
+        "H100",
+        "--allow-weak-sandbox",
+    )
+    with process(home, "serve", "--competition", competition, *common, *flags) as server:
+        server.url = re.search(r"http://\S+", server.stdout.readline())[0]
+        yield server
+
+
+class _IdleWorkers(LocalWorkers):
+    def start(self):
+        self._desk.queue.note_gpu("H100")
+
+
+class Site:
+    """The real application under uvicorn, in a thread. Jobs wait until the test calls `judge`."""
+
+    def __init__(self, home, problem):
+        self.problem, self.store = problem, open_store(home)
+        competition = load_competition(write_competition(problem))
+        self.desk = Desk(self.store, competition, Options())
+        self.host = Host(self.store, competition, _IdleWorkers(self.desk, [Station("cpu", "H100")]))
+        self.tokens = {name: self.host.accounts.add_user(name) for name in ("ann", "bob")}
+        self.tokens["boss"] = self.host.accounts.add_user("boss", is_admin=True)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.ann, self.bob, self.boss = (as_popcorn(self.url, t) for t in self.tokens.values())
+        self.anyone = as_popcorn(self.url, None)
+        self._server = uvicorn.Server(uvicorn.Config(create_app(self.host), log_config=None))
+        self._thread = threading.Thread(target=self._server.run, args=([self._listener],))
+        self._thread.start()
+        until(lambda: self._server.started)
+
+    def close(self):
+        for client in (self.ann, self.bob, self.boss, self.anyone):
+            client.close()
+        self._server.should_exit = True
+        self._thread.join()
+
+    def rules(self, extra):
+        self.host.competition = load_competition(write_competition(self.problem, extra))
+
+    def judge(self, result):
+        """Gives the next job this result; a time stands for a passing one."""
+        job, _ = until(lambda: self.desk.next_task("H100"))
+        result = made_up(self.problem, result) if isinstance(result, float | list) else result
+        self.desk.settle(job, Report((result,), ({},)))
+        return job.entry_id
+
+    def enter(self, client, result, **keywords):
+        accepted(client, **keywords)
+        return self.judge(result)
+
+    def ranking(self):
+        boards = self.anyone.get("/api/v1/boards/double").json()
+        return [(row["user"], row["id"]) for board in boards for row in board["rows"]]

@@ -1,0 +1,68 @@
+"""Our own commands with --server, and the API under them."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+from kernelcup.board import remote
+from tests.board.support import add, cli, failure
+from tests.server.support import SOURCE, accepted
+
+
+def submit(site, tmp_path, result, *flags):
+    path = tmp_path / "mine.py"
+    path.write_text("#!POPCORN leaderboard Double\n#!POPCORN gpu h100\n" + SOURCE)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(site.judge, result)
+        return cli("submit", path, "--server", site.url, "--token", site.tokens["ann"], *flags)
+
+
+def test_submit_shows_the_place_then_the_table_and_the_rank(site, tmp_path):
+    site.enter(site.ann, 4e-3)
+    outcome = submit(site, tmp_path, 1e-3)
+    assert outcome.exit_code == 0
+    assert "submission 2 is queued for H100, place 1" in outcome.stderr
+    for words in ("benchmark: n", "Stored as 2 for ann: rank 1 of 1", "4.00× faster"):
+        assert words in outcome.stdout
+
+
+def test_a_failure_exits_1_with_its_diagnosis(site, tmp_path, problem):
+    outcome = submit(site, tmp_path, failure(problem), "--json")
+    found = json.loads(outcome.stdout)
+    assert (outcome.exit_code, found["id"], found["message"]) == (1, 1, "it is not twice")
+    assert found["secret"] is None
+
+
+def test_board_show_and_compare_give_what_they_give_on_the_store(site, problem, monkeypatch):
+    for index in range(5):
+        add(site.store, problem, f"user{index}", 1e-3 * (1 + index))
+    monkeypatch.setattr(remote, "PAGE", 2)
+    for command in (
+        ["board", "double"],
+        ["board", "--limit", 3],
+        ["board", "--all"],
+        ["compare", 1, 2],
+    ):
+        here = cli(*command, "--json").stdout
+        assert json.loads(here)
+        assert cli(*command, "--json", "--server", site.url).stdout == here
+    assert "rank 2 of 5" in cli("show", 2, "--server", site.url).stdout
+    outcome = cli("show", 2, "--source", "--server", site.url)
+    assert outcome.exit_code == 2
+    assert "403: sources are private" in outcome.stderr
+
+
+def test_popcorns_token_is_used_only_for_popcorns_server(site, tmp_path, monkeypatch):
+    accepted(site.ann)
+    (tmp_path / ".popcorn.yaml").write_text(f"cli_id: {site.tokens['ann']}\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert cli("show", 1, "--source", "--server", site.url).exit_code == 2
+    monkeypatch.setenv("POPCORN_API_URL", site.url)
+    assert cli("show", 1, "--source", "--server", site.url).stdout == SOURCE
+
+
+def test_openapi_describes_the_routes_and_their_records(site):
+    document = site.anyone.get("/api/v1/openapi.json").json()
+    assert {"/api/v1/boards/{problem}", "/api/v1/queue", "/leaderboards"} <= set(document["paths"])
+    site.enter(site.ann, 1e-3)
+    (row,) = site.anyone.get("/api/v1/boards").json()[0]["rows"]
+    assert set(row) == set(document["components"]["schemas"]["Row"]["properties"])

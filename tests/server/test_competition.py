@@ -1,0 +1,68 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from kernelcup.errors import UsageError
+from kernelcup.server.competition import DEFAULT_FILE, load_competition
+
+THEIR_FORMAT = """\
+name: Winter
+deadline: "2031-02-01"
+description: "Two boards"
+problems:
+  - directory: double
+    name: Twice_v2
+    deadline: 2031-01-15 6:05
+    gpus:
+      - H100
+      - B200
+  - directory: eigh
+    deadline: ""
+"""
+
+
+def load(problem, text):
+    path = problem.folder.parent / "competition.yml"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return load_competition(path)
+
+
+def test_the_default_has_our_four_problems_and_no_deadline():
+    found = [(c.problem.name, c.deadline) for c in load_competition(DEFAULT_FILE).contests]
+    assert found == [(name, None) for name in ("eigh", "sdpa", "mxfp8_gemm", "moe_align")]
+
+
+def test_names_deadlines_and_gpus(problem):
+    competition = load(problem, THEIR_FORMAT)
+    first, second = competition.contests
+    assert competition.find("twice_v2") is first
+    assert (first.problem.version, first.gpus) == (problem.version, ("H100", "B200"))
+    assert first.deadline == datetime(2031, 1, 15, 6, 5, tzinfo=UTC)
+    assert second.deadline == datetime(2031, 2, 1, tzinfo=UTC)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_from_a_windows_editor_reads_the_same(problem, encoding):
+    saved = THEIR_FORMAT.replace("\n", "\r\n").encode(encoding)
+    assert load(problem, saved) == load(problem, THEIR_FORMAT)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("2031-01-15 6:05", "15/01/2031", r"problems\[0\].deadline must be"),
+        ('"2031-02-01"', "2031-02-31", "day"),
+        ('deadline: "2031', 'dedline: "2031', "unknown key 'dedline'"),
+        ("directory: double", "directory: absent", "unknown problem"),
+        ("Twice_v2", "EIGH", "two problems are named eigh"),
+        ("Twice_v2", "a/b", "only letters"),
+        ("name: Winter", "hourly_limit: -1", "hourly_limit"),
+        ("name: Winter", "allow_kernels: maybe", "true or false"),
+        ("name: Winter", "name: [", "not valid YAML"),
+        (THEIR_FORMAT, "", "must be a mapping"),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_a_fault_is_named(problem, old, new, message):
+    with pytest.raises(UsageError, match=message):
+        load(problem, THEIR_FORMAT.replace(old, new))

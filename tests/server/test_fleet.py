@@ -1,0 +1,198 @@
+"""A real Redis, with real workers or with the test standing in for one."""
+
+import contextlib
+import shutil
+import socket
+import subprocess
+import time
+
+import pytest
+import redis
+
+from kernelcup.judge import Options, Sampling
+from kernelcup.result import Mode
+from kernelcup.server.dispatcher import Dispatcher
+from kernelcup.server.fleet import Fleet, Worker, queue_name
+from kernelcup.server.queue import Queue
+from kernelcup.server.schema import open_store
+from kernelcup.server.task import Report
+from kernelcup.submission import Submission
+from tests.board.support import WRONG, cli, made_up
+from tests.server.support import (
+    accepted,
+    as_popcorn,
+    finished,
+    process,
+    serving,
+    until,
+    write_competition,
+)
+
+
+class Redis:
+    """Keeps nothing on disk, so a restart loses all that it held."""
+
+    def __init__(self, folder):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._port = probe.getsockname()[1]
+        self.url, self._folder = f"redis://127.0.0.1:{self._port}/0", folder
+        self.client = redis.Redis.from_url(self.url)
+        self.start()
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
+        self._process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.PIPE)
+        assert any(b"Ready to accept" in line for line in self._process.stdout)
+
+    def close(self):
+        with self._process:
+            self._process.kill()
+
+
+@pytest.fixture
+def broker(tmp_path):
+    if not shutil.which("redis-server"):
+        pytest.skip("needs redis-server: `apt-get install redis-server`")
+    with contextlib.closing(Redis(tmp_path)) as running:
+        yield running
+
+
+def test_killing_a_worker_the_server_or_redis_loses_nothing(tmp_path, home, problem, broker):
+    competition, fleet = write_competition(problem), Fleet(broker.url)
+    store = open_store(home)
+    queue, token = Queue(store), cli("admin", "add-user", "ann").stdout.strip()
+    flags = ("--broker", broker.url, "--device", "cpu", "--gpu", "H100", "--allow-weak-sandbox")
+
+    def busy_worker():
+        return until(lambda: next((each for each in fleet.workers() if each.ticket), None))
+
+    @contextlib.contextmanager
+    def server():
+        with (
+            serving(home, competition, "--broker", broker.url, "--lease", 4) as running,
+            as_popcorn(running.url, token) as client,
+        ):
+            yield client
+
+    with contextlib.ExitStack() as stack:
+        workers = [
+            stack.enter_context(process(tmp_path / f"box{n}", "worker", *flags)) for n in (1, 2)
+        ]
+        until(lambda: len(fleet.workers()) == 2)
+        with server() as client:
+            # Workers get the problem from the job alone.
+            moved = problem.folder.rename(tmp_path / "moved")
+            first = accepted(client)
+            name = busy_worker().name
+            next(each for each in workers if f"/{each.pid}/" in name).kill()
+            assert finished(client, first)["job"]["status"] == "succeeded"
+            assert queue.status(first).attempts >= 2
+
+            second, third = accepted(client), accepted(client)
+            busy_worker()
+            broker.close()
+            fourth = accepted(client)
+            broker.start()
+            until(lambda: queue.status(second).is_over and queue.status(third).is_over)
+            until(lambda: [job.ticket for job in queue.running()] == [busy_worker().ticket])
+        (job,) = queue.running()
+        assert job.entry_id == fourth
+        until(lambda: fleet.report(job.ticket))
+        moved.rename(problem.folder)
+        with server() as client:
+            finished(client, fourth)
+            (board,) = client.get("/api/v1/boards/double?all=true").json()
+    assert sorted(row["id"] for row in board["rows"] if row["rank"]) == [1, 2, 3, 4]
+    assert [len(entry.runs) for entry in store.entries([1, 2, 3, 4])] == [1, 1, 1, 1]
+    assert not list(tmp_path.glob("box*/*"))
+
+
+def test_a_worker_serves_a_caller_with_no_server_and_stops_on_sigterm(home, problem, broker):
+    flags = ("--broker", broker.url, "--device", "cpu", "--allow-weak-sandbox")
+    fleet = Fleet(broker.url)
+    with process(home, "worker", *flags) as worker:
+        until(fleet.workers)
+        options = Options(mode=Mode.TEST, cases=({"n": 5},), sampling=Sampling(budget_s=0))
+        (result,) = fleet.evaluate(problem, [Submission("a.py", WRONG)], options, "cpu")
+        worker.terminate()
+        assert worker.wait(120) == 0
+    assert (result.status, result.cases[0].spec) == ("wrong", {"n": 5})
+
+
+class StandIn:
+    """The test as the fleet's one worker, and as the clock of the dispatcher."""
+
+    def __init__(self, site, broker):
+        self.fleet, self._queue = Fleet(broker.url), site.host.queue
+        self.dispatcher = Dispatcher(site.desk, self.fleet, lease_s=3600)
+
+    def receive(self):
+        self.fleet.announce(Worker("stand-in", "H100"))
+        self.dispatcher.step()
+        (job,) = self._queue.running()
+        return job.ticket
+
+    def let_the_lease_run_out(self):
+        self.fleet.announce(Worker("stand-in", "H100", "busy with something else"))
+        self.dispatcher.step()
+        self.dispatcher._heard = dict.fromkeys(self.dispatcher._heard, time.monotonic() - 7200)
+        self.dispatcher.step()
+
+
+@pytest.fixture
+def worker(site, broker):
+    return StandIn(site, broker)
+
+
+def test_a_job_is_sent_only_when_a_worker_of_its_kind_is_idle(site, broker, worker):
+    accepted(site.ann), accepted(site.ann)
+    worker.fleet.announce(Worker("other kind", "B200"))
+    worker.dispatcher.step()
+    assert site.host.queue.running() == []
+    assert worker.receive() == worker.receive()
+    assert broker.client.llen(queue_name("H100")) == 1
+
+
+def test_a_lost_job_runs_three_times_and_a_late_report_is_ignored(site, problem, worker):
+    accepted(site.ann)
+    for _ in range(3):
+        ticket = worker.receive()
+        assert worker.fleet.take(ticket)
+        assert not worker.fleet.take(ticket)
+        worker.let_the_lease_run_out()
+        worker.fleet.post_report(ticket, Report((made_up(problem, 1e-3),), ({},)))
+    worker.dispatcher.step()
+    assert site.host.queue.status(1).error == "gave up after 3 attempts: its worker was lost"
+    assert site.store.entry(1).runs == ()
+
+
+def test_a_task_that_no_worker_took_is_withdrawn_and_costs_no_attempt(site, worker):
+    accepted(site.ann)
+    ticket = worker.receive()
+    worker.let_the_lease_run_out()
+    assert not worker.fleet.take(ticket)
+    assert site.host.queue.status(1).attempts == 0
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"\xff",
+        b"[]",
+        b"{}",
+        b"[" * 100_000,
+        b'{"results": [{"schema": 1}], "libraries": [{}]}',
+        b'{"error": "seed 123"}',
+    ],
+    ids=lambda content: str(content[:12]),
+)
+def test_a_malformed_report_is_refused_and_the_job_runs_again(
+    site, broker, problem, worker, content
+):
+    accepted(site.ann)
+    broker.client.set(f"kernelcup:report:{worker.receive()}", content)
+    worker.fleet.post_report(worker.receive(), Report((made_up(problem, 1e-3),), ({},)))
+    worker.dispatcher.step()
+    assert site.host.queue.status(1).attempts == 2
+    assert site.ranking() == [("ann", 1)]
+    assert broker.client.keys("kernelcup:report:*") == []

@@ -1,0 +1,252 @@
+import dataclasses
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from kernelcup import shipped
+from kernelcup.board.database import FILE_NAME
+from kernelcup.judge import Options
+from kernelcup.result import Mode
+from kernelcup.server.desk import Desk
+from kernelcup.server.task import Report
+from tests.board.support import SECRET_SEED, cli, failure, made_up
+from tests.server.support import SOURCE, accepted, as_popcorn, upload
+
+PAST = "deadline: 2020-01-01 9:30"
+ROUTES = [
+    *("/user/submissions", "/user/submissions/1", "/api/v1/boards?all=1", "/api/v1/competition"),
+    *("/api/v1/submissions/1", "/api/v1/submissions/1/log", "/api/v1/submissions/1/source"),
+    *("/api/v1/compare?a=1&b=1", "/api/v1/queue", "/", "/problems/double", "/account"),
+    *("/problems/double/board", "/submissions/1", "/compare?a=1&b=1", "/queue", "/leaderboards"),
+]
+
+
+def everything_seen_by(site, name):
+    client = getattr(site, name)
+    client.cookies.set("kernelcup_token", site.tokens.get(name, ""))
+    replies = [client.get(route) for route in ROUTES]
+    assert all(reply.status_code < 500 for reply in replies)
+    return "".join(reply.text for reply in replies)
+
+
+@pytest.mark.parametrize("rules", ["", PAST])
+def test_no_route_gives_a_secret_to_anyone(site, rules):
+    site.enter(site.ann, 1e-3)
+    site.rules(rules)
+    assert site.store.entry(1, secrets=True).runs[0].result.secret.seed == SECRET_SEED
+    for name in ("ann", "bob", "boss", "anyone"):
+        seen = everything_seen_by(site, name)
+        assert not [
+            word
+            for word in (
+                str(SECRET_SEED),
+                "secret words",
+                '"offset"',
+                "offset: 7919",
+                "offset=7919",
+            )
+            if word in seen
+        ]
+
+
+def test_sources_are_private_until_the_deadline_and_logs_for_ever(site):
+    site.enter(site.ann, 1e-3)
+
+    def access():
+        seen = {name: everything_seen_by(site, name) for name in ("ann", "boss", "bob", "anyone")}
+        return [
+            [name for name in seen if words in seen[name]]
+            for words in ("private trick", "public words")
+        ]
+
+    assert access() == [["ann", "boss"], ["ann", "boss"]]
+    site.rules(PAST)
+    assert access() == [["ann", "boss", "bob", "anyone"], ["ann", "boss"]]
+
+
+def test_someone_elses_submission_is_403_or_404(site, problem):
+    site.enter(site.ann, 1e-3)
+    site.enter(site.ann, failure(problem))
+    site.enter(
+        site.ann,
+        made_up(problem, 1e-3, mode=Mode.BENCHMARK),
+        path="/submission/double/H100/benchmark",
+    )
+    site.rules(PAST)
+    assert [site.bob.get(f"/user/submissions/{n}").status_code for n in (1, 2, 3)] == [
+        403,
+        404,
+        404,
+    ]
+    assert [site.bob.delete(f"/user/submissions/{n}").status_code for n in (1, 2)] == [403, 404]
+    assert [site.bob.get(f"/api/v1/submissions/{n}/source").status_code for n in (1, 2, 3)] == [
+        200,
+        404,
+        404,
+    ]
+
+
+def test_after_the_deadline_nothing_is_taken_or_deleted_but_what_waits_still_runs(site):
+    accepted(site.ann)
+    site.rules(PAST)
+    reply = upload(site.ann)
+    assert (reply.status_code, reply.json()["detail"]) == (
+        403,
+        "the deadline of double passed on 2020-01-01 09:30 UTC",
+    )
+    site.judge(1e-3)
+    assert site.ann.delete("/user/submissions/1").status_code == 403
+    assert site.ranking() == [("ann", 1)]
+
+
+def test_the_hourly_limit_holds_against_parallel_uploads_and_deletions(site):
+    site.rules("hourly_limit: 3")
+    with ThreadPoolExecutor(8) as pool:
+        codes = sorted(reply.status_code for reply in pool.map(upload, [site.ann] * 8))
+    assert codes == [202] * 3 + [429] * 5
+    site.ann.delete("/user/submissions/1")
+    reply = upload(site.ann)
+    assert "3 uploads an hour" in reply.json()["detail"]
+    assert 3000 < int(reply.headers["Retry-After"]) <= 3600
+    accepted(site.bob)
+    with site.store.database.write() as db:
+        db.execute("UPDATE jobs SET created = '2020-01-01T00:00:00.000Z' WHERE id = 1")
+    assert [upload(site.ann).status_code for _ in range(2)] == [202, 429]
+
+
+def test_users_take_turns_and_the_stated_places_are_kept(site):
+    ann = [accepted(site.ann) for _ in range(5)]
+    assert [site.judge(1e-3), site.judge(1e-3)] == ann[:2]
+    bob = [accepted(site.bob) for _ in range(2)]
+    expected = [bob[0], ann[2], bob[1], ann[3], ann[4]]
+    (queue,) = site.anyone.get("/api/v1/queue").json()
+    assert [job["id"] for job in queue["jobs"]] == expected
+    assert [site.host.queue.status(each).ahead for each in expected] == [0, 1, 2, 3, 4]
+    assert [site.judge(1e-3) for _ in range(5)] == expected
+
+
+def test_tokens_are_hashed_replaceable_and_revocable(site, home):
+    first = cli("admin", "add-user", "Zoë").stdout.strip()
+    assert all(first.encode() not in path.read_bytes() for path in home.glob(f"{FILE_NAME}*"))
+
+    def works(token):
+        with as_popcorn(site.url, token) as client:
+            return client.get("/user/submissions").status_code == 200
+
+    assert works(first)
+    second = cli("admin", "new-token", "zoë").stdout.strip()
+    assert (works(first), works(second)) == (False, True)
+    cli("admin", "revoke", "Zoë")
+    assert not works(second)
+    assert json.loads(cli("admin", "users", "--json").stdout)[-1]["has_token"] is False
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["add-user", "ANN"], "is taken"),
+        (["add-user", "kernelcup"], "reserved"),
+        (["revoke", "nobody"], "no user"),
+        (["disqualify", "7"], "no submission 7"),
+        (["rejudge", "7"], "no submission 7"),
+        (["backup", "/nonesuch/copy.db"], "cannot back up"),
+    ],
+)
+def test_an_admins_mistake_is_named(site, arguments, message):
+    outcome = cli("admin", *arguments)
+    assert outcome.exit_code == 2
+    assert message in outcome.stderr
+
+
+def test_only_an_admin_disqualifies_and_the_next_best_takes_over(site):
+    site.enter(site.ann, 3e-3), site.enter(site.bob, 2e-3), site.enter(site.ann, 1e-3)
+    assert site.ranking() == [("ann", 3), ("bob", 2)]
+    route, body = "/api/v1/admin/submissions/3/disqualification", {"reason": "forged"}
+    assert [
+        each.put(route, json=body).status_code for each in (site.anyone, site.bob, site.boss)
+    ] == [401, 403, 200]
+    assert site.ranking() == [("bob", 2), ("ann", 1)]
+    assert site.ann.get("/user/submissions/3").json()["job"]["error"] == "disqualified: forged"
+    assert site.ann.delete("/user/submissions/3").status_code == 403
+    cli("admin", "reinstate", 3)
+    assert site.ranking() == [("ann", 3), ("bob", 2)]
+
+
+def test_a_rejudged_entry_is_ranked_by_its_new_run_and_keeps_the_old(site):
+    site.enter(site.ann, 1e-3), site.enter(site.bob, 2e-3)
+    route = "/api/v1/admin/submissions/1/rejudge"
+    assert [each.post(route).status_code for each in (site.ann, site.boss, site.boss)] == [
+        403,
+        202,
+        400,
+    ]
+    site.judge(3e-3)
+    assert site.ranking() == [("bob", 2), ("ann", 1)]
+    assert len(site.store.entry(1).runs) == 2
+
+
+def test_rejudge_finds_the_entries_of_a_changed_problem(site, problem):
+    site.enter(site.ann, 1e-3)
+    flags = ("admin", "rejudge", "--competition", problem.folder.parent / "competition.yml")
+    assert "Queued 0" in cli(*flags).stdout
+    (problem.folder / "helper.py").write_text("NEW = 1")
+    site.rules("")
+    assert site.ranking() == []
+    assert "Queued 1" in cli(*flags).stdout
+
+
+@pytest.mark.parametrize(("rules", "hidden"), [("", True), ("allow_kernels: true", False)])
+def test_the_library_is_hidden_from_uploads_unless_allowed(
+    site, tmp_path, monkeypatch, rules, hidden
+):
+    (tmp_path / "double" / "slow.py").write_text(SOURCE)
+    monkeypatch.setattr(shipped, "entries", lambda name: [tmp_path / name / "slow.py"])
+    accepted(site.ann)
+    cli("admin", "submit-shipped", "--competition", tmp_path / "competition.yml")
+    site.rules(rules)
+    desk = Desk(site.store, site.host.competition, Options())
+    assert [desk.next_task("H100")[1].hide_kernels for _ in range(2)] == [hidden, False]
+    assert site.store.entry(2).user == "kernelcup:slow"
+
+
+def test_a_submission_deleted_while_it_runs_is_not_recorded(site, problem):
+    accepted(site.ann)
+    job, _ = site.desk.next_task("H100")
+    site.ann.delete("/user/submissions/1")
+    site.desk.settle(job, Report((made_up(problem, 1e-3),), ({},)))
+    assert (site.ranking(), site.host.queue.running()) == ([], [])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"problem_version": "other"},
+        {"mode": Mode.BENCHMARK},
+        {"ranking_by": "last"},
+        {"score_s": 1e-9},
+        {"score_s": None},
+        {"cases": ()},
+    ],
+    ids=str,
+)
+def test_a_result_that_does_not_fit_its_job_is_refused_three_times(site, problem, change):
+    accepted(site.ann)
+    for _ in range(3):
+        site.judge(dataclasses.replace(made_up(problem, 1e-3), **change))
+    job = site.ann.get("/user/submissions/1").json()["job"]
+    assert job == {
+        "status": "failed",
+        "error": "gave up after 3 attempts: the worker's result was malformed",
+    }
+    assert site.store.entry(1).runs == ()
+    assert site.host.queue.given_up() == [1]
+
+
+def test_a_backup_taken_while_serving_restores_whole(site, tmp_path, monkeypatch):
+    site.enter(site.ann, 1e-3)
+    (tmp_path / "restored").mkdir()
+    assert cli("admin", "backup", tmp_path / "restored" / FILE_NAME).exit_code == 0
+    monkeypatch.setenv("KERNELCUP_HOME", str(tmp_path / "restored"))
+    assert cli("show", 1, "--source").stdout == SOURCE
+    assert "ann" in cli("admin", "users").stdout

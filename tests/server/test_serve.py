@@ -1,0 +1,61 @@
+"""`kernelcup serve` as a process, with the real judge."""
+
+import socket
+
+from kernelcup import judge
+from kernelcup.server.queue import Queue
+from kernelcup.server.schema import open_store
+from tests.board.support import cli
+from tests.server.support import (
+    SOURCE,
+    accepted,
+    as_popcorn,
+    finished,
+    serving,
+    until,
+    write_competition,
+)
+
+
+def test_an_upload_outlives_a_killed_server_and_is_ranked_once(home, problem):
+    competition, queue = write_competition(problem), Queue(open_store(home))
+    token = cli("admin", "add-user", "ann").stdout.strip()
+    with serving(home, competition) as server, as_popcorn(server.url, token) as client:
+        assert server.url.startswith("http://127.0.0.1:")
+        honest = accepted(client)
+        borrowing = accepted(client, "import kernelcup.kernels\n" + SOURCE)
+        until(queue.running)
+        assert "another server" in cli("serve", "--competition", competition).stderr
+    assert len(queue.running()) == 1
+
+    with serving(home, competition) as server, as_popcorn(server.url, token) as client:
+        assert finished(client, honest)["job"] == {"status": "succeeded", "error": None}
+        assert "kernelcup.kernels is not allowed" in finished(client, borrowing)["job"]["error"]
+        (board,) = client.get("/api/v1/boards/double").json()
+        assert [(row["rank"], row["user"], row["id"]) for row in board["rows"]] == [
+            (1, "ann", honest)
+        ]
+        details = client.get(f"/api/v1/submissions/{honest}").json()
+        assert (details["job"]["attempts"], len(details["entry"]["runs"])) == (2, 1)
+        assert details["entry"]["runs"][0]["result"]["isolation"]
+
+        interrupted = accepted(client)
+        until(queue.running)
+        server.terminate()
+        server.wait()
+    status = queue.status(interrupted)
+    assert (status.state, status.attempts) == ("queued", 0)
+
+
+def test_a_gap_in_the_sandbox_stops_it_from_starting(monkeypatch):
+    monkeypatch.setattr(judge, "sandbox_gaps", lambda: ["landlock"])
+    outcome = cli("serve", "--port", 0)
+    assert outcome.exit_code == 2
+    assert "lacks: landlock" in outcome.stderr
+
+
+def test_a_port_in_use_is_named():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        outcome = cli("serve", "--port", taken.getsockname()[1])
+    assert outcome.exit_code == 2
+    assert "already in use" in outcome.stderr
