@@ -1,7 +1,7 @@
 """Names of users, files and cases: which are allowed or reserved, and how they are shown."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from kernelcup.errors import UsageError
 from kernelcup.spec import Spec
@@ -55,14 +55,14 @@ def one_line(text: str) -> str:
 
 
 def case_labels(specs: Sequence[Spec]) -> list[str]:
-    """Short names for a problem's cases, without the parameters that they all share."""
-    shared = (
-        {key for key in specs[0] if all(s.get(key) == specs[0][key] for s in specs)}
-        if specs[1:]
-        else set()
-    )
-    return [
-        one_line(" ".join(f"{key}={value}" for key, value in spec.items() if key not in shared))
-        or "default"
-        for spec in specs
-    ]
+    """Names for cases that stand without a heading, less the parameters that all of them share."""
+
+    def words(spec: Spec) -> Iterator[str]:
+        for key, value in spec.items():
+            is_shared = len(specs) > 1 and all(other.get(key) == value for other in specs)
+            if not (is_shared or value is False):
+                yield (
+                    key if value is True else value if isinstance(value, str) else f"{key}={value}"
+                )
+
+    return [one_line(" ".join(words(spec))) or "default" for spec in specs]

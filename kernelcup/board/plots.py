@@ -1,6 +1,7 @@
 """Draws a history or a comparison as a PNG or an SVG."""
 
 import itertools
+import warnings
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
@@ -85,6 +86,8 @@ def plot_comparison(comparison: Comparison, a: str, b: str, path: Path) -> None:
 def _save(figure: Figure, path: Path) -> None:
     check_path(path)
     try:
-        figure.savefig(path, dpi=150, metadata={"Date": None})
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing from font")  # It draws a box.
+            figure.savefig(path, dpi=150, metadata={"Date": None})
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -105,7 +105,7 @@ def history(
     if as_json:
         print_json([_row_json(board, row) for board, rows in histories for row in rows])
         return
-    views = [Group(*history_view(board, rows)) for board, rows in histories]
+    views = [Group(*history_view(board, rows, console().width)) for board, rows in histories]
     console().print(
         Group(*_spaced(views or [Text("No entries.")]), *_other_versions(reader, problem))
     )

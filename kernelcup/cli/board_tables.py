@@ -10,13 +10,15 @@ from rich.text import Text
 
 from kernelcup.board.comparison import DRIFT, Comparison, Difference, Verdict
 from kernelcup.board.model import Board, Row, Standings
-from kernelcup.board.names import one_line
+from kernelcup.board.names import is_reserved, one_line
 from kernelcup.cli.labels import label_cases
 from kernelcup.cli.terminal import status_text
 from kernelcup.units import format_margin, format_ratio, format_time
 
 _WIDE = 110
-_MAX_HEADER = 18
+_FIGURES, _DATE, _DIFFERENCE = 41, 18, 53
+"""About how wide the columns are that hold no names."""
+_MAX_HEADER = 16
 _BARS = "▁▂▃▄▅▆▇█"
 _VERDICT_STYLES = {Verdict.FASTER: "green", Verdict.SLOWER: "red", Verdict.UNCLEAR: "dim"}
 
@@ -56,10 +58,11 @@ def standings_view(standings: Standings, width: int, cases: bool) -> Iterator[Re
         return
     dates = [">submitted (UTC)"] if width >= _WIDE else []
     table = new_table(">#", "user", "file", ">id", ">score", ">95%", ">speed-up", *dates)
+    room = _room_for_files(rows, width - (_FIGURES + _DATE if dates else _FIGURES))
     for row in rows:
         table.add_row(
             Text(f"{'≈' if row.tied else ''}{row.rank or '-'}"),
-            *(cell(row.user), cell(row.file), Text(str(row.id))),
+            *(cell(row.user), _shortened(row.file, room), Text(str(row.id))),
             *_score_cells(row),
             Text(format_ratio(row.speedup) if row.speedup else ""),
             *([Text(when(row.submitted), "dim")] if dates else []),
@@ -70,11 +73,13 @@ def standings_view(standings: Standings, width: int, cases: bool) -> Iterator[Re
     yield from map(note, _legend(standings))
 
 
-def comparison_view(comparison: Comparison) -> Iterator[RenderableType]:
+def comparison_view(comparison: Comparison, width: int) -> Iterator[RenderableType]:
     keys, labels = label_cases([case.spec or {} for case in comparison.cases])
     table = new_table(keys, ">A", ">B", ">B/A", ">95%", ">B is")
     for label, case in zip(labels, comparison.cases, strict=True):
-        table.add_row(cell(label), *_difference_cells(case))
+        name = cell(label)
+        name.truncate(max(width - _DIFFERENCE, 20), overflow="ellipsis")
+        table.add_row(name, *_difference_cells(case))
     table.add_row(Text("score"), *_difference_cells(comparison.score), style="bold")
     yield table
     yield Text(f"B against A: {describe_change(comparison.score)}.")
@@ -90,14 +95,20 @@ def describe_change(change: Difference) -> str:
     return f"{size} {change.verdict}"
 
 
-def history_view(board: Board, rows: Sequence[Row]) -> Iterator[RenderableType]:
+def history_view(board: Board, rows: Sequence[Row], width: int) -> Iterator[RenderableType]:
     yield heading(board)
+    room = _room_for_files(rows, width - _FIGURES - _DATE + len("speed-up") - 1)
     table = new_table(">id", ">submitted (UTC)", "user", "file", ">score", ">95%", ">")
     best = math.inf
     for row in rows:
         score = row.score_s or math.inf
         table.add_row(
-            *(Text(str(row.id)), Text(when(row.submitted)), cell(row.user), cell(row.file)),
+            *(
+                Text(str(row.id)),
+                Text(when(row.submitted)),
+                cell(row.user),
+                _shortened(row.file, room),
+            ),
             *_score_cells(row),
             Text("*" if score < best else "", "green"),
         )
@@ -137,12 +148,24 @@ def _case_tables(board: Board, rows: Sequence[Row], width: int) -> Iterator[Rend
     """A column for each entry, in as many tables as the width makes necessary."""
     keys, labels = label_cases(board.cases)
     fastest = [min(times) for times in zip(*(row.cases_s for row in rows), strict=True)]
-    room = width - min(max(map(len, [keys, *labels])), width // 2)
-    widest = max((len(_shortened(row.user)) for row in rows), default=0)
-    per_table = max(room // (max(widest, len("* 1.23 ms")) + 2), 1)
-    for start in range(0, len(rows), per_table):
-        shown = rows[start : start + per_table]
-        table = new_table(keys, *(f">#{row.rank}\n{_shortened(row.user)}" for row in shown))
+    room = width - min(max(map(len, [keys, *labels])), width * 3 // 5)
+    # Where one user has several entries, the file tells them apart; so it does for shipped ones.
+    by_file = len({row.user for row in rows}) < len(rows)
+    headers = {
+        row.id: _shortened(row.file if by_file or is_reserved(row.user) else row.user, _MAX_HEADER)
+        for row in rows
+    }
+    groups: list[list[Row]] = []
+    left = 0
+    for row in rows:
+        needed = max(headers[row.id].cell_len, len("* 1.23 ms")) + 2
+        if needed > left:
+            groups.append([])
+            left = room
+        groups[-1].append(row)
+        left -= needed
+    for shown in groups:
+        table = new_table(keys, *(f">#{row.rank}\n{headers[row.id]}" for row in shown))
         for index, label in enumerate(labels):
             times = [row.cases_s[index] for row in shown]
             table.add_row(cell(label), *(_case_cell(t, t == fastest[index]) for t in times))
@@ -155,10 +178,15 @@ def _case_cell(time: float, is_fastest: bool) -> Text:
     return Text(f"* {format_time(time)}", "bold green") if is_fastest else Text(format_time(time))
 
 
-def _shortened(user: str) -> str:
-    text = Text(one_line(user))
-    text.truncate(_MAX_HEADER, overflow="ellipsis")
-    return text.plain
+def _room_for_files(rows: Sequence[Row], for_names: int) -> int:
+    """A file's name is cut before a user's is folded."""
+    return max(for_names - max(cell(row.user).cell_len for row in rows), 10)
+
+
+def _shortened(name: str, width: int) -> Text:
+    """Cut in the middle, because variants differ at the end."""
+    name, tail = one_line(name), width * 3 // 5
+    return Text(name if len(name) <= width else f"{name[: width - tail - 1]}…{name[-tail:]}")
 
 
 def _legend(standings: Standings) -> Iterator[str]:

@@ -77,7 +77,7 @@ def command(
         console().print(
             Group(
                 cell(f"{results[0].problem} on {results[0].device.name}", "bold"),
-                *(*head, note(""), *comparison_view(found)),
+                *(*head, note(""), *comparison_view(found, console().width)),
                 *(cell(f"warning: {warning}", "yellow") for warning in warnings),
             )
         )

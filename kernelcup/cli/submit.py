@@ -27,7 +27,7 @@ from kernelcup.judge import Limits, Options, Progress, Sampling, Sandbox
 from kernelcup.problem import Problem
 from kernelcup.result import Mode
 from kernelcup.submission import Submission
-from kernelcup.units import format_time
+from kernelcup.units import format_margin, format_time
 
 if TYPE_CHECKING:
     from kernelcup.board.remote import RemoteReader
@@ -235,20 +235,31 @@ def _finish(reader: Reader, outcomes: Iterator[Details], as_json: bool, single: 
         if details.job and details.job.error:
             print_error(f"submission {details.entry.id} got no result: {details.job.error}")
         elif not as_json:
-            _print_outcome(reader, details, first=not done)
+            _print_outcome(reader, details, first=not done, in_full=single)
         done.append(details)
     if as_json:
         documents = [details_json(details) for details in done]
         print_json(documents[0] if single else documents)
+    elif done and not single:
+        hint = "`kernelcup board --all --cases` compares them; `kernelcup show ID` has more."
+        console().print("", note(hint), sep="\n")
     if not all(each.entry.runs and each.entry.runs[-1].result.passed for each in done):
         raise typer.Exit(1)
 
 
-def _print_outcome(reader: Reader, details: Details, first: bool) -> None:
+def _print_outcome(reader: Reader, details: Details, first: bool, in_full: bool) -> None:
     out, entry, placing = console(), details.entry, details.placing
     if not first:
         out.print()
-    print_report(entry.runs[-1].result)
+    result = entry.runs[-1].result
+    if in_full or not result.score_s:
+        print_report(result)
+    else:
+        high = result.estimate.interval[1]
+        score = f"{format_time(result.score_s)} {format_margin(result.score_s, high)}"
+        out.print(cell(f"{entry.file} on {entry.problem}: passed, {score}"))
+        for warning in result.warnings:
+            out.print(cell(f"warning: {warning}", "yellow"))
     stored = f"Stored as {entry.id} for {entry.user}"
     if not placing.rank:
         out.print(cell(f"{stored}; it is not ranked.", "bold"))

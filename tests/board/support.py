@@ -14,6 +14,7 @@ from kernelcup.board.model import timestamp
 from kernelcup.board.store import new_run
 from kernelcup.cli.app import app
 from kernelcup.result import Case, Device, Kind, Mode, Result, Secret, Status
+from kernelcup.spec import without_seed
 from kernelcup.submission import Submission
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -70,7 +71,7 @@ def made_up(problem, seconds, *, noise=0.001, calls=10, rng=None, device=H100, *
     cases = [Case(Kind.SWEEP, {}, Status.PASSED, secret=True)]
     for spec, time in zip(specs, times, strict=True):
         samples = tuple(time * rng.lognormvariate(0, noise) for _ in range(calls))
-        case = Case(Kind.BENCHMARK, spec, Status.PASSED, samples_s=samples)
+        case = Case(Kind.BENCHMARK, without_seed(spec), Status.PASSED, samples_s=samples)
         low, high = case.estimate.interval
         cases.append(dataclasses.replace(case, time_s=case.estimate.value, low_s=low, high_s=high))
     hidden = Case(Kind.SWEEP, {"n": 8, "offset": 7919}, Status.PASSED, secret=True)
