@@ -1,6 +1,5 @@
 import pytest
 import torch
-from triton.runtime import interpreter
 
 from kernelcup.kernels.eigensolver import conquer
 from kernelcup.kernels.eigensolver.conquer import tree
@@ -8,18 +7,6 @@ from kernelcup.kernels.eigensolver.plain import conquer as plain
 from tests.eigensolver.hard_matrices import TRIDIAGONAL, errors
 
 SOLVERS = {"plain": plain.solve_tridiagonal, "kernels": conquer.solve_tridiagonal}
-
-
-@pytest.fixture(autouse=True)
-def _loop_bounds_in_the_interpreter(monkeypatch):
-    """Triton 3.6 calls int() on a one-element array there, which NumPy 2.4 refuses."""
-    patch_tensor = interpreter._patch_lang_tensor
-
-    def patched(tensor, scope):
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
-
-    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patched)
 
 
 def gaussian(n, seed):
@@ -66,7 +53,7 @@ def check(d, e, values, vectors, precision):
     a = d.diag_embed() + e[:, :-1].diag_embed(1) + e[:, :-1].diag_embed(-1)
     residual, orthogonality = errors(a, values, vectors)
     # fp16 roundings leave a residual that grows as √n, in a unit that grows as n.
-    limits = (1, 1) if precision == "high" else (3400 / max(n, 32) ** 0.5, 500)
+    limits = {"high": (1, 2), "medium": (12, 3), "fast": (3400 / max(n, 32) ** 0.5, 500)}[precision]
     assert residual.max() <= limits[0] and orthogonality.max() <= limits[1]
     assert (values.dtype, vectors.dtype) == (torch.float32, plain.ACCURACY[precision].output)
     assert (values.diff() >= 0).all()

@@ -20,15 +20,16 @@ def solve_tridiagonal(
     """Ascending eigenvalues, fp32 [B, n], and eigenvectors in columns, [B, n, n].
 
     The inputs are fp32 [B, n] with contiguous rows; `offdiagonal[:, k]` couples k and k + 1. The
-    vectors are fp16 for "fast" and fp32 for "high". They are the view `[:, :n, :n].mT` of a
-    contiguous array that is padded with zeros to a multiple of PADDING both ways. A matrix that is
-    not finite gets NaN eigenvalues. Nothing waits for the host.
+    vectors are fp16 for "fast", and fp32 for "medium" and "high". "medium" is as exact as the fp32
+    eigenvalues of "fast" allow, and "high" finds them in fp64. The vectors are the view
+    `[:, :n, :n].mT` of a contiguous array, padded with zeros to a multiple of PADDING both ways.
+    A matrix that is not finite gets NaN eigenvalues. Nothing waits for the host.
     """
     batch, n = diagonal.shape
     if not 1 <= n <= LARGEST:
         raise ValueError(f"the order must be from 1 to {LARGEST}, not {n}")
     padded = -(-n // PADDING) * PADDING
-    values, order, vectors, recipes = grow_tree(diagonal, offdiagonal, padded, precision)
+    values, ranks, vectors, recipes = grow_tree(diagonal, offdiagonal, padded, precision)
     *inner, top = recipes.unbind(1)
     for level, recipe in enumerate(inner):
         size = 2 * LEAF << level
@@ -37,5 +38,5 @@ def solve_tridiagonal(
         merge(vectors, merged, recipe, n, None)
         vectors = merged
     result = vectors.new_empty(batch, 1, padded, padded, dtype=ACCURACY[precision].output)
-    merge(vectors, result, top, n, order)
+    merge(vectors, result, top, n, ranks)
     return values, result[:, 0, :n, :n].mT

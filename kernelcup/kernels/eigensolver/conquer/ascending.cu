@@ -6,23 +6,23 @@
 
 extern "C" __global__ void __launch_bounds__(256)
 ascending(const real* state, const float* units, int n, int padded, int log_teams, float* values,
-          int* order) {
+          int* ranks) {
   DYNAMIC_SHARED(memory);
   real* key = reinterpret_cast<real*>(memory);
   const Team team = Team::one_of(log_teams);
   const int slice = blockDim.x / team.members, per_matrix = (padded + slice - 1) / slice;
   const int64_t matrix = blockIdx.x / per_matrix;
-  const int row = blockIdx.x % per_matrix * slice + threadIdx.x / 32 * team.stride +
-                  (threadIdx.x & (team.stride - 1));
+  const int row = blockIdx.x % per_matrix * slice + team.index();
   const real* value = state + (matrix * STATE_ROWS + VALUE) * padded;
   wait_for_previous_kernel();
+  let_next_kernel_start();
 
 #pragma unroll 4
   for (int k = threadIdx.x; k < padded; k += blockDim.x) key[k] = k < n ? value[k] : DEFLATED;
   __syncthreads();
   if (row >= padded) return;
-  const int rank = rank_of<WIDE_CHUNK>(key, padded, row, team);
-  if (team.member != 0 || rank >= n) return;
-  values[matrix * n + rank] = float(key[row]) * units[matrix];
-  order[matrix * n + rank] = row;
+  const int rank = rank_of<WIDE_CHUNK>(key, padded, 0, row, team).overall;
+  if (team.member != 0) return;
+  if (rank < n) values[matrix * n + rank] = float(key[row]) * units[matrix];
+  ranks[matrix * padded + row] = rank;
 }

@@ -1,46 +1,44 @@
 // Joining two solved halves of a block, in four steps with a barrier after each. A lane (or a team
 // of lanes) owns one eigenpair. Only the first and last component of each eigenvector take part,
 // so the whole tree of eigenvalues needs no matrix product.
-//
-// What the join does to the vectors is left as a recipe. New vector i takes
-//     numerator[j] / ((pole[j] − origin[i]) · slope[i] + offset[i])
-// of old vector j. For a deflated pair the same formula gives 1 at its source, and about 0 elsewhere.
 #pragma once
 #include "secular.cuh"
 
-constexpr int LEAF = 64;
-constexpr float STORED_SCALE = 1024;
-
-// Rows of a matrix's state, of its recipe for one level, and of the scratch space of a join.
+// The rows of a matrix's state, and of the scratch space of a join.
 enum { COUPLING, VALUE, FIRST, LAST, STATE_ROWS };
-enum { OLD_POLE, OLD_NUMERATOR, NEW_ORIGIN, NEW_SLOPE, NEW_OFFSET, RECIPE_ROWS };
-enum { KEY, POLE, WEIGHT, EDGE, CARRIED, SOURCE, ORIGIN, SHIFT, SCRATCH_ROWS };
+enum { KEY, POLE, WEIGHT, EDGE, CARRIED, ORIGIN, SHIFT, SOURCE, SCRATCH_ROWS };
+
+#ifndef POOLED_FROM
+#define POOLED_FROM 32
+#endif
 
 struct Eigenpair {
   real value, first, last;
 };
 
-struct Ingredient {
-  int source;
-  real pole, numerator;
+// An old vector's position in the block, and its entry in the recipe.
+struct alignas(4) Source {
+  uint16_t position, entry;
 };
 
-struct Mixture {
-  real origin, slope, offset;
+struct Ingredient {
+  Source source;
+  real pole, numerator;
 };
 
 // `key` is indexed by a pair's old position. The rest go by slot: live poles in ascending order,
 // then the deflated ones in their old order. A slot is also the new position.
 struct Join {
-  real *key, *pole, *weight, *edge, *carried, *source, *origin, *shift;
+  real *key, *pole, *weight, *edge, *carried, *origin, *shift;
+  Source* source;
   int size, half;  // `size` is short of 2 · half at the end of a matrix
   real tear;
 
   DEVICE Join(real* scratch, int stride, int size, int half, real tear)
       : key(scratch + KEY * stride), pole(scratch + POLE * stride),
         weight(scratch + WEIGHT * stride), edge(scratch + EDGE * stride),
-        carried(scratch + CARRIED * stride), source(scratch + SOURCE * stride),
-        origin(scratch + ORIGIN * stride), shift(scratch + SHIFT * stride),
+        carried(scratch + CARRIED * stride), origin(scratch + ORIGIN * stride),
+        shift(scratch + SHIFT * stride), source(reinterpret_cast<Source*>(scratch + SOURCE * stride)),
         size(size), half(half), tear(tear) {}
 };
 
@@ -55,38 +53,46 @@ DEVICE real sort_key(Eigenpair pair, bool in_left_half, real tear) {
   return live ? rint(pair.value * (1 / GRID)) * GRID : DEFLATED;
 }
 
-// Where a stable sort would put key[position].
+struct Rank {
+  int overall, in_half;
+};
+
+// Where a stable sort would put key[position], of all keys or of those on its side of `half`.
 template <int CHUNK>
-DEVICE int rank_of(const real* key, int size, int position, Team team) {
+DEVICE Rank rank_of(const real* key, int size, int half, int position, Team team) {
   const real mine = key[position], just_above = nextafter(mine, 2 * DEFLATED);
   const int own_start = position & -CHUNK;
-  float below = 0;  // A float count takes one instruction less for each key.
+  float below = 0, below_left = 0;  // A float count takes one instruction less for each key.
 #pragma unroll 2
   for (int start = team.member * CHUNK; start < size; start += team.members * CHUNK) {
     const Chunk<CHUNK> keys = load_chunk<CHUNK>(key + start);
     const real limit = start < own_start ? just_above : mine;
 #pragma unroll
     for (int k = 0; k < CHUNK; ++k) below += keys.at[k] < limit ? 1.0f : 0.0f;
+    if (start < half) below_left = below;
   }
-  int rank = int(team.sum(below));
+  const int counts = team.sum(int(below) + (int(below_left) << 16));
+  int rank = counts & 0xffff;
   const Chunk<CHUNK> neighbours = load_chunk<CHUNK>(key + own_start);
 #pragma unroll
   for (int k = 0; k < CHUNK - 1; ++k) rank += own_start + k < position && neighbours.at[k] == mine;
-  return rank;
+  const int right = (counts & 0xffff) - (counts >> 16);
+  return {rank, position < half ? rank - right : half + rank - (counts >> 16)};
 }
 
 // Step 1: sorts and deflates at once.
 template <int CHUNK>
 DEVICE void place_pole(const Join& join, int position, Eigenpair pair, Team team) {
-  const int slot = rank_of<CHUNK>(join.key, join.size, position, team);
+  const Rank rank = rank_of<CHUNK>(join.key, join.size, join.half, position, team);
   if (team.member != 0) return;
+  const int slot = rank.overall;
   const bool left = position < join.half, live = join.key[position] < DEFLATED;
   const real z = left ? pair.last : join.tear < 0 ? -pair.first : pair.first;
   join.pole[slot] = live ? join.key[position] + slot * GRID : 2 * DEFLATED + slot;
   join.weight[slot] = live ? fabs(join.tear) * z * z : 0;
   join.edge[slot] = left ? pair.first : pair.last;
   join.carried[slot] = live ? z : pair.value;
-  join.source[slot] = position;
+  join.source[slot] = {uint16_t(position), uint16_t(rank.in_half)};
 }
 
 // Step 2.
@@ -123,14 +129,14 @@ DEVICE Ingredient refit_weight(const Join& join, int slot, Team team) {
     product = team.product(product);
   }
   if (team.member != 0) return {};
-  const int source = int(join.source[slot]);
+  const Source source = join.source[slot];
   if (!live) return {source, mine, DEFLATED_NUMERATOR};
   const real z = copysign(square_root(fabs(product) * GRID), join.carried[slot]);
   // An old vector has a first or a last component, never both. The sign of `edge` now says which,
   // and its own sign moves to the weight: that saves step 4 a quarter of its loads.
   const real edge = join.edge[slot];
   join.weight[slot] = edge < 0 ? -z : z;
-  join.edge[slot] = source < join.half ? fabs(edge) : -fabs(edge);
+  join.edge[slot] = source.position < join.half ? fabs(edge) : -fabs(edge);
   return {source, mine, z};
 }
 
@@ -156,7 +162,7 @@ DEVICE Mixture finish_pair(const Join& join, int slot, Team team, Eigenpair& pai
     square = team.sum(square), sum = team.sum(sum), difference = team.sum(difference);
   }
   if (!live) {
-    const bool left = join.source[slot] < join.half;
+    const bool left = join.source[slot].position < join.half;
     pair = {join.carried[slot], left ? join.edge[slot] : 0, left ? 0 : join.edge[slot]};
     return {origin, 1 / DEFLATED_NUMERATOR, DEFLATED_NUMERATOR};
   }
@@ -165,27 +171,31 @@ DEVICE Mixture finish_pair(const Join& join, int slot, Team team, Eigenpair& pai
   return {origin, norm * scale, -norm};
 }
 
-// All four steps, for a join whose scratch space is in shared memory and whose pairs have a thread
+// All four steps, for a join whose scratch space is in shared memory and whose pairs have a team
 // each. Every thread of the block calls this; whole warps may be `idle`.
 template <int CHUNK>
-DEVICE Mixture join_in_block(const Join& join, int position, bool idle, Eigenpair& pair,
+DEVICE Mixture join_in_block(const Join& join, int position, Team team, bool idle, Eigenpair& pair,
                              Ingredient& ingredient) {
-  const Team team = Team::alone();
-  if (!idle) join.key[position] = sort_key(pair, position < join.half, join.tear);
-  __syncthreads();
+  const bool within_warp = 2 * join.half <= team.stride;
+  const auto barrier = [&] { within_warp ? __syncwarp() : __syncthreads(); };
+  if (!idle && team.member == 0)
+    join.key[position] = sort_key(pair, position < join.half, join.tear);
+  barrier();
   if (!idle) place_pole<CHUNK>(join, position, pair, team);
-  __syncthreads();
-  if (!idle) place_root<CHUNK>(join, position, team, join.half >= 32);
-  __syncthreads();
+  barrier();
+  if (!idle) place_root<CHUNK>(join, position, team, join.half >= POOLED_FROM);
+  barrier();
   if (!idle) ingredient = refit_weight<CHUNK>(join, position, team);
-  __syncthreads();
+  barrier();
   return idle ? Mixture{} : finish_pair<CHUNK>(join, position, team, pair);
 }
 
 // `recipe` points at the block's first column.
 DEVICE void store_ingredient(real* recipe, int padded, Ingredient ingredient) {
-  recipe[OLD_POLE * padded + ingredient.source] = ingredient.pole;
-  recipe[OLD_NUMERATOR * padded + ingredient.source] = ingredient.numerator;
+  recipe += ingredient.source.entry;
+  recipe[OLD_POLE * padded] = ingredient.pole;
+  recipe[OLD_NUMERATOR * padded] = ingredient.numerator;
+  recipe[OLD_SOURCE * padded] = ingredient.source.position;
 }
 
 DEVICE void store_mixture(real* recipe, int padded, int slot, Mixture mixture) {

@@ -7,6 +7,10 @@
 #include "join.cuh"
 #include "warp.cuh"
 
+#ifndef RESIDENT
+#define RESIDENT 16
+#endif
+
 // Rows are read four floats at a time, and padded so that writing them spreads over the banks.
 struct Leaf {
   alignas(16) float vector[LEAF][LEAF / 2 + 4];
@@ -62,21 +66,24 @@ DEVICE Mixture join_level(Leaf& leaf, int half, Eigenpair& pair) {
   const int start = int(threadIdx.x) & -(2 * half);
   const Join join(leaf.scratch[0] + start, LEAF, 2 * half, half, leaf.coupling[start + half - 1]);
   Ingredient ingredient;
-  const Mixture mixture = join_in_block<CHUNK>(join, threadIdx.x - start, false, pair, ingredient);
-  leaf.pole[start + ingredient.source] = ingredient.pole;
-  leaf.numerator[start + ingredient.source] = ingredient.numerator;
-  __syncthreads();
+  const Mixture mixture =
+      join_in_block<CHUNK>(join, threadIdx.x - start, Team::alone(), false, pair, ingredient);
+  leaf.pole[start + ingredient.source.position] = ingredient.pole;
+  leaf.numerator[start + ingredient.source.position] = ingredient.numerator;
+  2 * half == LEAF ? __syncthreads() : __syncwarp();
   return mixture;
 }
 
-DEVICE void store_split(const float* part, uint4* high, uint4* low) {
+// merge.cu says why the pairs may be transposed.
+DEVICE void store_split(const float* part, bool transposed, uint4* high, uint4* low) {
 #pragma unroll
   for (int group = 0; group < LEAF / 16; ++group) {
     uint32_t highs[4], lows[4];
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
-      const float x = part[8 * group + 2 * k] * STORED_SCALE;
-      const float y = part[8 * group + 2 * k + 1] * STORED_SCALE;
+      const float *across = part + 8 * group + 2 * k, *down = part + 8 * k + 2 * group;
+      const float x = (transposed ? down[0] : across[0]) * STORED_SCALE;
+      const float y = (transposed ? down[1] : across[1]) * STORED_SCALE;
       highs[k] = pack_half2(x, y);
       const float2 rounded = unpack_half2(highs[k]);
       lows[k] = pack_half2(x - rounded.x, y - rounded.y);
@@ -87,9 +94,10 @@ DEVICE void store_split(const float* part, uint4* high, uint4* low) {
 }
 
 // vectors: fp16 [matrix, 2 halves, padded, LEAF]
-extern "C" __global__ void __launch_bounds__(LEAF, HIGH ? 8 : 16)
+extern "C" __global__ void __launch_bounds__(LEAF, HIGH ? 8 : RESIDENT)
 leaves(const float* diagonal, int64_t diagonal_stride, const float* offdiagonal,
-       int64_t offdiagonal_stride, int n, int padded, float* units, real* state, uint16_t* vectors) {
+       int64_t offdiagonal_stride, int n, int padded, int levels, float* units, real* state,
+       uint16_t* vectors) {
   __shared__ Leaf leaf;
   const int per_matrix = (padded + LEAF - 1) / LEAF;
   const int64_t matrix = blockIdx.x / per_matrix;
@@ -130,6 +138,7 @@ leaves(const float* diagonal, int64_t diagonal_stride, const float* offdiagonal,
     float part[LEAF / 2];
     mix<LEAF / 2>(leaf, start, mixture, part);
     uint16_t* high = vectors + (2 * matrix * padded + row) * LEAF + start;
-    store_split(part, reinterpret_cast<uint4*>(high), reinterpret_cast<uint4*>(high + padded * LEAF));
+    store_split(part, levels % 2, reinterpret_cast<uint4*>(high),
+                reinterpret_cast<uint4*>(high + padded * LEAF));
   }
 }

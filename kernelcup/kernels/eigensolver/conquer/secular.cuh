@@ -2,10 +2,9 @@
 // plain/conquer.py explains the method, and holds the same tolerances.
 #pragma once
 #include "approximate.cuh"
-#include "common.cuh"
+#include "recipe.cuh"
 
 #if HIGH
-typedef double real;
 constexpr real GRID = 0x1p-42, NEGLIGIBLE = 0x1p-28, LAST_STEP = 0x1p-10, NOISE = 0x1p-36;
 
 DEVICE real reciprocal(real x) {  // good to 2⁻³⁹
@@ -14,7 +13,6 @@ DEVICE real reciprocal(real x) {  // good to 2⁻³⁹
 }
 DEVICE real square_root(real x) { return sqrt(x); }
 #else
-typedef float real;
 constexpr real GRID = 0x1p-24f, NEGLIGIBLE = 0x1p-20f, LAST_STEP = 0x1p-4f, NOISE = 0x1p-22f;
 
 DEVICE real reciprocal(real x) { return approx_rcp(x); }
@@ -22,20 +20,9 @@ DEVICE real square_root(real x) { return approx_sqrt(x); }
 #endif
 
 constexpr int MAX_STEPS = 40;
-constexpr int WIDE_CHUNK = 8;
-// Live poles lie within ±1, in ascending order. Deflated ones follow, beyond this and weightless.
-constexpr real DEFLATED = 2;
-
-// The poles that one trip of a loop takes. All lanes read the same ones, so these are broadcasts.
-template <int CHUNK>
-struct alignas(CHUNK * sizeof(real) < 16 ? 8 : 16) Chunk {
-  real at[CHUNK];
-};
-
-template <int CHUNK>
-DEVICE Chunk<CHUNK> load_chunk(const real* from) {
-  return *reinterpret_cast<const Chunk<CHUNK>*>(from);
-}
+#ifndef WIDE_CHUNK
+#define WIDE_CHUNK 8
+#endif
 
 // Lanes that share one sum, a chunk each in turn. A warp holds `stride` teams, interleaved.
 struct Team {
@@ -45,6 +32,8 @@ struct Team {
   DEVICE static Team one_of(int log_teams) {
     return {1 << log_teams, int(threadIdx.x % 32) >> log_teams, 32 >> log_teams};
   }
+  // Among the teams of the thread block.
+  DEVICE int index() const { return threadIdx.x / 32 * stride + (threadIdx.x & (stride - 1)); }
   template <typename T>
   DEVICE T sum(T x) const {
 #pragma unroll 1
@@ -59,6 +48,7 @@ struct Team {
 };
 
 // Calls visit(start, poles) on this lane's share of the chunks, up to the first deflated pole.
+// Live poles come first, in ascending order. Deflated ones weigh nothing.
 template <int CHUNK, typename Visit>
 DEVICE void sweep(const real* pole, int size, Team team, Visit visit) {
   bool live = true;

@@ -5,6 +5,10 @@
 // the eigenpairs. A warp holds 2^log_teams of them: the fewer the matrices, the larger the teams.
 #include "join.cuh"
 
+#ifndef STEP
+#define STEP 2
+#endif
+
 // scratch: [matrix, SCRATCH_ROWS, padded]
 extern "C" __global__ void __launch_bounds__(256)
 spread(real* state, real* recipes, real* scratch, int padded, int levels, int level, int log_teams) {
@@ -14,7 +18,7 @@ spread(real* state, real* recipes, real* scratch, int padded, int levels, int le
   const int slice = blockDim.x / team.members, per_matrix = (padded + slice - 1) / slice;
   const int64_t matrix = blockIdx.x / per_matrix;
   const int first_row = blockIdx.x % per_matrix * slice;
-  const int row = first_row + threadIdx.x / 32 * team.stride + (threadIdx.x & (team.stride - 1));
+  const int row = first_row + team.index();
   const int half = LEAF << level, start = first_row & -(2 * half), position = row - start;
   const int size = min(2 * half, padded - start);
   state += matrix * STATE_ROWS * padded;

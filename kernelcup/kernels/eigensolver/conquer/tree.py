@@ -11,7 +11,7 @@ from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver.plain.conquer import ACCURACY, LEAF
 
 # The numbers of rows that join.cuh lays out.
-_STATE_ROWS, _RECIPE_ROWS, _SCRATCH_ROWS = 4, 5, 8
+_STATE_ROWS, _RECIPE_ROWS, _SCRATCH_ROWS = 4, 6, 8
 _STAGED_ROWS = {1: 1, 2: 2, 3: 3, 4: 3}  # of shared memory, for each step of spread.cu
 _THREADS = 256
 _LEAVES, _SUBTREE, _SPREAD, _ASCENDING = (
@@ -21,31 +21,37 @@ _LEAVES, _SUBTREE, _SPREAD, _ASCENDING = (
 
 class Tree(NamedTuple):
     values: Tensor  # [B, n], ascending
-    order: Tensor  # [B, n], the slot of each value in the last join
+    ranks: Tensor  # [B, padded], where each pair of the last join went
     leaves: Tensor  # [B, 2, padded, LEAF], the leaves' split vectors
     recipes: Tensor  # [B, levels, rows, padded]
 
 
 def choose_span(batch: int, padded: int, sm_count: int) -> int:
     """The largest blocks that one thread block joins. Above that, joins spread over the card."""
-    return 512 if batch * padded >= 256 * sm_count else 256
+    return 512 if batch * padded >= 256 * sm_count else 256 if padded <= 512 else 128
+
+
+def choose_span_teams(batch: int, padded: int, span: int, sm_count: int) -> int:
+    """The same as `choose_log_teams`, within a span."""
+    return 5
 
 
 def choose_log_teams(batch: int, padded: int, sm_count: int) -> int:
-    """A warp takes 2^this eigenpairs: all it can, once each SM has about twelve warps."""
-    return min(5, max(2, (batch * padded // (12 * sm_count)).bit_length() - 1))
+    """A warp takes 2^this eigenpairs: all it can, once each SM has about 48 warps."""
+    return min(5, max(2, (batch * padded // (48 * sm_count)).bit_length() - 1))
 
 
 def grow_tree(diagonal: Tensor, offdiagonal: Tensor, padded: int, precision: str) -> Tree:
     batch, n = diagonal.shape
-    real, high = ACCURACY[precision].real, precision == "high"
+    real = ACCURACY[precision].real
+    high = real == torch.float64
     levels = max(1, ((padded - 1) // LEAF).bit_length())
     sm_count = jit.device_limits(diagonal.device).sm_count
     units = diagonal.new_empty(batch)
     state = diagonal.new_empty(batch, _STATE_ROWS, padded, dtype=real)
     tree = Tree(
         values=diagonal.new_empty(batch, n),
-        order=diagonal.new_empty(batch, n, dtype=torch.int32),
+        ranks=diagonal.new_empty(batch, padded, dtype=torch.int32),
         leaves=diagonal.new_empty(batch, 2, padded, LEAF, dtype=torch.float16),
         recipes=diagonal.new_empty(batch, levels, _RECIPE_ROWS, padded, dtype=real),
     )
@@ -55,14 +61,15 @@ def grow_tree(diagonal: Tensor, offdiagonal: Tensor, padded: int, precision: str
 
     bands = (diagonal, np.int64(diagonal.stride(0)), offdiagonal, np.int64(offdiagonal.stride(0)))
     jit.load(_LEAVES, "leaves", HIGH=high).launch(
-        blocks(LEAF), LEAF, *bands, n, padded, units, state, tree.leaves
+        blocks(LEAF), LEAF, *bands, n, padded, levels, units, state, tree.leaves
     )
 
     span = min(choose_span(batch, padded, sm_count), LEAF << levels)
+    span_teams = choose_span_teams(batch, padded, span, sm_count)
     own_levels = (span // LEAF).bit_length() - 1
-    jit.load(_SUBTREE, "subtree", HIGH=high, SPAN=span).launch(
+    jit.load(_SUBTREE, "subtree", HIGH=high, SPAN=span, LOG_TEAMS=span_teams).launch(
         blocks(span),
-        min(span, padded),
+        min(span, padded) * (32 >> span_teams),
         *(state, tree.recipes, padded, levels, own_levels),
         shared=_SCRATCH_ROWS * span * real.itemsize,
         overlap=True,
@@ -85,7 +92,7 @@ def grow_tree(diagonal: Tensor, offdiagonal: Tensor, padded: int, precision: str
     jit.load(_ASCENDING, "ascending", HIGH=high).launch(
         slices,
         _THREADS,
-        *(state, units, n, padded, log_teams, tree.values, tree.order),
+        *(state, units, n, padded, log_teams, tree.values, tree.ranks),
         shared=padded * real.itemsize,
         overlap=True,
     )

@@ -36,6 +36,7 @@ class Accuracy:
 
 ACCURACY = {
     "fast": Accuracy(torch.float32, 2.0**-24, 2.0**-20, 2.0**-4, 2.0**-22, torch.float16),
+    "medium": Accuracy(torch.float32, 2.0**-24, 2.0**-20, 2.0**-4, 2.0**-22, torch.float32),
     "high": Accuracy(torch.float64, 2.0**-42, 2.0**-28, 2.0**-10, 2.0**-36, torch.float32),
 }
 
@@ -46,7 +47,7 @@ def is_split(size: int, n: int, precision: str) -> bool:
     An fp16 rounding adds a residual that grows as √n, and the allowance grows as n. So small
     matrices can afford only the last rounding, and the others those of their top merges.
     """
-    return precision == "high" or n <= 384 or size < min(n / 2, 512)
+    return precision != "fast" or n <= 384 or size < min(n / 2, 512)
 
 
 def solve_tridiagonal(

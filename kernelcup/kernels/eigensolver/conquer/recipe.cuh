@@ -1,0 +1,42 @@
+// What a join does to the vectors, as the tree of eigenvalues hands it to merge.cu.
+//
+// New vector i takes  numerator[j] / ((pole[j] − origin[i]) · slope[i] + offset[i])  of the old
+// vector source[j]. Among the new vectors, and among the old ones of each half, the live ones come
+// first and the deflated ones follow in their old order. For a deflated pair the same formula gives
+// 1 at its source and, after rounding, 0 elsewhere.
+#pragma once
+#include "common.cuh"
+
+#ifndef HIGH
+#define HIGH 0
+#endif
+
+#if HIGH
+typedef double real;
+#else
+typedef float real;
+#endif
+
+constexpr int LEAF = 64;
+// Live poles lie within ±1, and deflated ones beyond this.
+constexpr real DEFLATED = 2;
+// Vectors are stored times this, which keeps their low halves clear of fp16's subnormals.
+constexpr float STORED_SCALE = 1024;
+
+// The rows of a level's recipe, each as long as the padded matrix.
+enum { OLD_POLE, OLD_NUMERATOR, OLD_SOURCE, NEW_ORIGIN, NEW_SLOPE, NEW_OFFSET, RECIPE_ROWS };
+
+struct Mixture {
+  real origin, slope, offset;
+};
+
+// The entries that one trip of a loop takes.
+template <int CHUNK, typename T = real>
+struct alignas(CHUNK * sizeof(T) < 16 ? 8 : 16) Chunk {
+  T at[CHUNK];
+};
+
+template <int CHUNK, typename T>
+DEVICE Chunk<CHUNK, T> load_chunk(const T* from) {
+  return *reinterpret_cast<const Chunk<CHUNK, T>*>(from);
+}
