@@ -48,6 +48,16 @@ def test_reads_the_lower_triangle_through_any_strides(kernel_device, view):
     assert max(units.max() for units in errors(a.tril() + a.tril(-1).mT, *answer)) < 5
 
 
+@pytest.mark.parametrize(("precision", "allowed"), [("high", 5), ("fast", 100)])
+def test_the_general_solver_keeps_the_same_promises(kernel_device, precision, allowed):
+    a = symmetric(3, 67, device=kernel_device)
+    given = a + torch.full_like(a, torch.nan).triu(1)
+    given[1, 40, 3] = torch.inf
+    values, q = eigh(given, precision=precision)
+    assert values[1].isnan().all()
+    assert max(units.max() for units in errors(a[::2], values[::2], q[::2])) < allowed
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 def test_the_cpu_goes_to_torch(dtype):
     a = symmetric(3, 70, dtype=dtype)

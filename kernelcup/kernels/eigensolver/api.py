@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import cusolver, involution, small
+from kernelcup.kernels.eigensolver import cusolver, involution, pipeline, small
 
 Precision = Literal["high", "fast"]
 PRECISIONS = get_args(Precision)
@@ -47,6 +47,8 @@ def eigh(a: Tensor, *, precision: Precision = "high") -> Eigh:
 def _general(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     if small.supports(a):
         return small.solve(a)
+    if pipeline.supports(a, precision):
+        return pipeline.solve(a, precision)
     if not a.is_cuda:
         return torch.linalg.eigh(a)
     if a.shape[-1] <= 32 and precision == "fast":
@@ -56,7 +58,7 @@ def _general(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
 
 def _route(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     """The routes of submission.py; the involution path is too rough for "high"."""
-    if precision == "fast" and a.shape[-1] >= involution.LEAST_ORDER and involution.likely(a):
+    if precision == "fast" and involution.worth_asking(a) and involution.likely(a):
         return involution.solve(a, lambda rest: _general(rest, precision))
     return _general(a, precision)
 

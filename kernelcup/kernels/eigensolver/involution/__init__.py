@@ -20,8 +20,10 @@ from kernelcup.kernels.eigensolver.involution import plain
 
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 
-# Below this order the general solver is too quick to pay for the wait in `likely`.
+# The gates narrow with n, and below this fp16 fails them.
 LEAST_ORDER = 128
+# Under this batch·n³, a GPU's general solver is too quick to pay for the wait in `likely`.
+LEAST_WORK = 2**33
 # The short cut runs on the whole batch, so it loses when many matrices must be solved again.
 LEAST_SHARE = 2 / 3
 # A row of an involution has length 1. This is far above rounding, and about what the gates allow.
@@ -30,10 +32,16 @@ LENGTH_TOLERANCE = 2e-3
 ACCEPTED_SHARE = 0.75
 
 
+def worth_asking(a: Tensor) -> bool:
+    """Whether this shape can afford `likely`."""
+    batch, n, _ = a.shape
+    if n < LEAST_ORDER or not a.is_cuda:
+        return n >= LEAST_ORDER
+    return batch * n**3 >= LEAST_WORK and not torch.cuda.is_current_stream_capturing()
+
+
 def likely(a: Tensor) -> bool:
     """Whether most of the batch may be involutions. Reads one row of each, and waits for it."""
-    if a.is_cuda and torch.cuda.is_current_stream_capturing():
-        return False
     lengths = torch.linalg.vector_norm(a[:, -1], dim=-1).cpu().numpy()
     return (abs(lengths - 1) < LENGTH_TOLERANCE).sum() >= LEAST_SHARE * len(a)
 
@@ -49,7 +57,7 @@ def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
 
 def attempt(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """L and Q as if every matrix were an involution, and the share of the gates that each uses."""
-    fits_fp16 = a.shape[-1] >= LEAST_ORDER  # The gates narrow with n.
+    fits_fp16 = a.shape[-1] >= LEAST_ORDER
     if fits_fp16 and jit.can_launch(a.device) and jit.device_limits().capability >= (8, 0):
         # Importing Triton takes a while, and most processes never meet an involution.
         from kernelcup.kernels.eigensolver.involution import tensor_cores
