@@ -109,3 +109,18 @@ DEVICE void cp_async16_ahead(void* shared, const void* global, bool inside) {
                : "r"(shared_address(shared)), "l"(global), "r"(inside ? 16 : 0)
                : "memory");
 }
+
+DEVICE void cp_async4(void* shared, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;"
+               :
+               : "r"(shared_address(shared)), "l"(global)
+               : "memory");
+}
+
+// One of the barrier's arrivals, made once all of this thread's cp_async copies so far have landed.
+DEVICE void cp_async_arrive(uint64_t* barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
+               :
+               : "r"(shared_address(barrier))
+               : "memory");
+}

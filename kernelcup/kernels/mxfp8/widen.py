@@ -18,9 +18,13 @@ _BARRIERS_AND_ALIGNMENT = 2048
 @dataclass(frozen=True)
 class Plan:
     tile_m: int  # 64, 128 or 256
-    tile_n: int  # 128, or 256 where tile_m is at most 128
+    tile_n: int  # 128, or 192 where tile_m is at most 128
     stages: int
     split: int = 1  # blocks that share a tile's K
+
+    @property
+    def threads(self) -> int:
+        return 2 * self.tile_n + 128
 
     @property
     def shared(self) -> int:
@@ -44,7 +48,7 @@ def _tile_count(product: Product, plan: Plan) -> int:
 @functools.lru_cache(maxsize=1024)
 def _grid(product: Product, plan: Plan) -> int:
     kernel = _kernel(product, plan)
-    resident = kernel.resident_blocks(2 * plan.tile_n, shared=plan.shared, cluster=plan.split)
+    resident = kernel.resident_blocks(plan.threads, shared=plan.shared, cluster=plan.split)
     return min(resident, _tile_count(product, plan) * plan.split)
 
 
@@ -81,7 +85,7 @@ def launch(
         grid, 256, a, a_scale, scratch, m, k, *condition, overlap=refusals is not None
     )
     _kernel(product, plan).launch(
-        *(_grid(product, plan), 2 * plan.tile_n),
+        *(_grid(product, plan), plan.threads),
         *(scratch, b, b_scale, out, m, n, k, *condition),
         shared=plan.shared,
         cluster=plan.split,
