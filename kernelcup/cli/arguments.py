@@ -15,35 +15,40 @@ ProblemFlag = Annotated[
     typer.Option(
         "--problem",
         "-p",
+        metavar="P",
         help="A built-in name or a problem folder. Default: the file's #!POPCORN line, else eigh.",
     ),
 ]
-DeviceFlag = Annotated[str, typer.Option("--device", help="auto, cpu, cuda or cuda:N.")]
+DeviceFlag = Annotated[
+    str, typer.Option("--device", metavar="D", help="auto, cpu, cuda or cuda:N.")
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, nothing else.")]
 
 
-def _sampling(name: str, text: str, least: float) -> object:
-    return typer.Option(name, help=text, min=least, rich_help_panel="Sampling")
+def _sampling(name: str, text: str, metavar: str) -> object:
+    return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Sampling")
 
 
-def _limit(name: str, text: str, least: float) -> object:
-    return typer.Option(name, help=text, min=least, rich_help_panel="Limits")
+def _limit(name: str, text: str, metavar: str) -> object:
+    return typer.Option(name, help=text, metavar=metavar, rich_help_panel="Limits")
 
 
-BudgetFlag = Annotated[float, _sampling("--budget", "Seconds to spend on each ranked case.", 0)]
+BudgetFlag = Annotated[float, _sampling("--budget", "Seconds to spend on each ranked case.", "S")]
 PrecisionFlag = Annotated[
-    float, _sampling("--precision", "Stop early once the interval is within this share.", 0)
+    float, _sampling("--precision", "Stop early once the interval is within this share.", "SHARE")
 ]
-MinCallsFlag = Annotated[int, _sampling("--min-calls", "Timed calls for each case, at least.", 3)]
-MaxCallsFlag = Annotated[int, _sampling("--max-calls", "Timed calls for each case, at most.", 3)]
+MinCallsFlag = Annotated[int, _sampling("--min-calls", "Timed calls for each case, at least.", "N")]
+MaxCallsFlag = Annotated[int, _sampling("--max-calls", "Timed calls for each case, at most.", "N")]
 TimeoutFlag = Annotated[
-    float | None, _limit("--timeout", "Seconds inside the submission. Default: task.yml's.", 0.001)
+    float | None, _limit("--timeout", "Seconds in the file, each phase. Default: task.yml's.", "S")
 ]
-MemoryFlag = Annotated[int, _limit("--max-memory", "Host memory in the sandbox, in MB.", 1)]
-ProcessesFlag = Annotated[int, _limit("--max-processes", "Threads in the sandbox.", 1)]
-FileSizeFlag = Annotated[int, _limit("--max-file", "Files written in the sandbox, in MB.", 1)]
-LogSizeFlag = Annotated[float, _limit("--max-log", "Printed output, in MB.", 0.001)]
-OutputSizeFlag = Annotated[float, _limit("--max-output", "One call's output, in MB.", 0.001)]
+MemoryFlag = Annotated[int, _limit("--max-memory", "Host memory in the sandbox.", "MB")]
+ProcessesFlag = Annotated[
+    int, _limit("--max-processes", "Processes and threads in the sandbox.", "N")
+]
+FileSizeFlag = Annotated[int, _limit("--max-file", "Files written in the sandbox.", "MB")]
+LogSizeFlag = Annotated[float, _limit("--max-log", "Printed output.", "MB")]
+OutputSizeFlag = Annotated[float, _limit("--max-output", "One call's output.", "MB")]
 
 
 def problem_for(submission: Submission, flag: str | None) -> Problem:

@@ -35,15 +35,19 @@ def command(
     ] = Mode.DEFAULT,
     case: Annotated[
         list[str] | None,
-        typer.Option(help="Run this case, as 'batch: 3; n: 48', in place of the problem's own."),
+        typer.Option(
+            metavar="SPEC",
+            help="Run this case, as 'batch: 3; n: 48', in place of the problem's own.",
+        ),
     ] = None,
     vs: Annotated[
         list[Path] | None,
-        typer.Option(help="Time this file too, call for call. Also takes a shipped entry's name."),
+        typer.Option(
+            metavar="FILE",
+            help="Time this file too, call for call. Also takes a shipped entry's name.",
+        ),
     ] = None,
-    seed: Annotated[
-        int | None, typer.Option(min=0, max=2**63 - 1, help="Repeat a run's inputs.")
-    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Repeat a run's inputs.")] = None,
     device: flags.DeviceFlag = "auto",
     sandbox: Annotated[
         bool, typer.Option("--sandbox", help="Isolate the submission, as `submit` does.")

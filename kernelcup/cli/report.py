@@ -27,8 +27,8 @@ def print_report(result: Result, rivals: Sequence[Result] = (), reproduce: str =
         if any(case.kind is kind for case in result.cases):
             out.print()
             out.print(_table(result, rivals, kind))
-    for note in _legend(result, rivals):
-        out.print(Text(note, "dim"))
+    if legend := "\n".join(_legend(result, rivals)):
+        out.print(Text(f"\n{legend}", "dim"))
     for line in (*_log(result), *_failures(result, reproduce), *_summary(result, rivals)):
         out.print(line, soft_wrap=True)
 
@@ -130,8 +130,6 @@ def _against(case: Case, counterpart: Sequence[Case]) -> Text:
 
 
 def _legend(result: Result, rivals: Sequence[Result]) -> Iterator[str]:
-    if result.cases:
-        yield ""
     if gates := _gate_names(result):
         yield plain(f"gates: allowance used by {'/'.join(gates)}")
     if result.timed_cases:

@@ -1,6 +1,8 @@
 """Collects what a runner prints."""
 
+import contextlib
 import os
+import select
 import threading
 from collections.abc import Callable
 
@@ -29,25 +31,38 @@ class Log:
     def __init__(self, pipe: int, max_bytes: float, on_flood: Callable[[], None]) -> None:
         self.public, self.secret = _Excerpt(), _Excerpt()
         self.current = self.public
-        self.flooded = False
-        self._reader = threading.Thread(
-            target=self._drain, args=(pipe, max_bytes, on_flood), daemon=True
-        )
+        self._pipe, self._bytes_left, self._open = pipe, max_bytes, True
+        os.set_blocking(pipe, False)
+        self._lock = threading.Lock()
+        self._reader = threading.Thread(target=self._drain, args=(on_flood,), daemon=True)
         self._reader.start()
 
+    @property
+    def flooded(self) -> bool:
+        return self._bytes_left < 0
+
     def turn_secret(self) -> None:
+        self._read()  # What it has printed so far is public.
         self.current = self.secret
 
     def wait_for_end(self) -> None:
         # Outside the sandbox a process that left the runner's group can hold the pipe open.
         self._reader.join(timeout=2)
 
-    def _drain(self, pipe: int, max_bytes: float, on_flood: Callable[[], None]) -> None:
-        total = 0
-        while total <= max_bytes and (chunk := os.read(pipe, 1 << 16)):
-            self.current.add(chunk)
-            total += len(chunk)
-        if total > max_bytes:
-            self.flooded = True
+    def _read(self) -> None:
+        with self._lock, contextlib.suppress(BlockingIOError):
+            if self._open:
+                chunk = os.read(self._pipe, 1 << 16)
+                self.current.add(chunk)
+                self._bytes_left -= len(chunk)
+                self._open = bool(chunk) and not self.flooded
+
+    def _drain(self, on_flood: Callable[[], None]) -> None:
+        poller = select.poll()
+        poller.register(self._pipe, select.POLLIN)
+        while self._open:
+            poller.poll(500)  # With a timeout, since `turn_secret` may take the last of it.
+            self._read()
+        if self.flooded:
             on_flood()
-        os.close(pipe)
+        os.close(self._pipe)

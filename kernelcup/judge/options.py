@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kernelcup.errors import UsageError
 from kernelcup.result import Mode
 from kernelcup.spec import Spec
 
@@ -28,6 +29,11 @@ class Limits:
     log_mb: float = 16
     output_mb: float = 8192
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is not None and not 0 < value <= 1e9:
+                raise UsageError(f"the limit {name} must be above 0 and up to 1e9, not {value}")
+
 
 @dataclass(frozen=True)
 class Sampling:
@@ -38,6 +44,12 @@ class Sampling:
     precision: float = 0.005
     min_calls: int = 5
     max_calls: int = 200
+
+    def __post_init__(self) -> None:
+        if not (self.budget_s >= 0 and self.precision >= 0):
+            raise UsageError("the budget and the precision must be 0 or more")
+        if min(self.min_calls, self.max_calls) < 2:
+            raise UsageError("an interval needs at least 2 timed calls")
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,10 @@ class Options:
     sampling: Sampling = field(default_factory=Sampling)
     wrapper: tuple[str, ...] = ()
     """A command to start each runner under, such as compute-sanitizer. Its output is logged."""
+
+    def __post_init__(self) -> None:
+        if self.seed is not None and not 0 <= self.seed < 2**63:
+            raise UsageError("the seed must be from 0 to 2**63 - 1")
 
 
 @dataclass(frozen=True)

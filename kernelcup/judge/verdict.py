@@ -7,7 +7,7 @@ class Failure(Exception):
     def __init__(self, status: Status, message: str, *, survivable: bool = False) -> None:
         super().__init__(message)
         self.status = status
-        self.message = message
+        self.message = message.encode(errors="replace").decode()  # JSON lets surrogates in.
         self.survivable = survivable
 
 

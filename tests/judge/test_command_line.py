@@ -65,6 +65,8 @@ def test_a_failure_prints_a_command_that_fails_on_the_same_input():
         (["eval", "--vs", "nobody"], "cusolver"),
         (["eval", "--device", "tpu"], "unknown device 'tpu'"),
         (["eval", "--case", "size: 3"], "whose keys are batch, n"),
+        (["eval", "--timeout", "nan"], "timeout_s must be above 0"),
+        (["eval", "--max-calls", "1"], "at least 2"),
         (["problems", "."], "task.yml: No such file"),
     ],
 )
