@@ -19,7 +19,7 @@ from kernelcup.cli.board_tables import cell, history_view, note, standings_view
 from kernelcup.cli.terminal import console, print_json
 from kernelcup.errors import UsageError
 
-_TABLE_ROWS = 100
+_TABLE_ROWS = 50
 _REFRESH_S = 2
 
 

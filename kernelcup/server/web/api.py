@@ -89,15 +89,15 @@ def competition(host: TheHost) -> CompetitionInfo:
 
 
 @router.get("/boards", response_model=list[Standings])
-def all_boards(
+async def all_boards(
     host: TheHost, every: Every = False, limit: Limit = 100, offset: Offset = 0
 ) -> Response:
     """Every problem's boards."""
-    return _standings(host, host.competition.contests, every, limit, offset)
+    return await _standings(host, host.competition.contests, every, limit, offset)
 
 
 @router.get("/boards/{problem}", response_model=list[Standings])
-def boards(
+async def boards(
     host: TheHost,
     problem: str,
     every: Every = False,
@@ -105,7 +105,7 @@ def boards(
     offset: Offset = 0,
 ) -> Response:
     """A board for each kind of device, on the problem's current version."""
-    return _standings(host, (host.contest(problem),), every, limit, offset)
+    return await _standings(host, (host.contest(problem),), every, limit, offset)
 
 
 @router.post("/submissions", status_code=202)
@@ -184,21 +184,20 @@ def rejudge(submission_id: int, host: TheHost, user: Member) -> Response:
     return _details(host, submission_id, user, status_code=202)
 
 
-def _standings(
+async def _standings(
     host: Host, contests: tuple[Contest, ...], every: bool, limit: int, offset: int
 ) -> Response:
-    with host.store.database.read():
-        found = [board for contest in contests for board in host.boards(contest)]
+    def render() -> str:
+        pages = [
+            ranking.standings(host.store, board, every=every, limit=limit, offset=offset)
+            for contest in contests
+            for board in host.boards(contest)
+        ]
+        return json.dumps(pages, default=vars)
 
-        def render() -> str:
-            pages = [
-                ranking.standings(host.store, board, every=every, limit=limit, offset=offset)
-                for board in found
-            ]
-            return json.dumps(pages, default=vars)
-
-        key = ("json", *(contest.problem.name for contest in contests), every, limit, offset)
-        return Response(host.cache.get(key, found, render), media_type="application/json")
+    problems = tuple((contest.problem.name, contest.problem.version) for contest in contests)
+    content = await host.cache.get((problems, every, limit, offset), render)
+    return Response(content, media_type="application/json")
 
 
 def _details(host: Host, entry_id: int, viewer: User | None, status_code: int = 200) -> Response:

@@ -27,7 +27,7 @@ class Host:
     def __init__(self, store: Store, competition: Competition, workers: Workers) -> None:
         self.store, self.competition, self.workers = store, competition, workers
         self.queue, self.accounts = Queue(store), Accounts(store.database)
-        self.cache = BoardCache()
+        self.cache = BoardCache(store.database)
 
     def user(self, token: str | None) -> User:
         user = self.accounts.authenticate(token) if token else None

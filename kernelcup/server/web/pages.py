@@ -103,12 +103,14 @@ async def starter(name: str, host: TheHost) -> Response:
 
 
 @router.get("/problems/{name}/board")
-def board(name: str, host: TheHost, every: api.Every = False, offset: api.Offset = 0) -> Response:
+async def board(
+    name: str, host: TheHost, every: api.Every = False, offset: api.Offset = 0
+) -> Response:
     contest = host.contest(name)
 
     def page() -> str:
         shown = []
-        for each in boards:
+        for each in host.boards(contest):
             standings = ranking.standings(host.store, each, every=every, limit=_ROWS, offset=offset)
             holders = ranking.record_holders(host.store, each)[-_CHART_POINTS:]
             columns = [row for row in standings.rows if row.cases_s][:_CASE_COLUMNS]
@@ -116,9 +118,7 @@ def board(name: str, host: TheHost, every: api.Every = False, offset: api.Offset
         paging = {"every": every, "offset": offset, "step": _ROWS}
         return render(host, "board.html", problem=contest.problem, boards=shown, **paging)
 
-    with host.store.database.read():
-        boards = host.boards(contest)
-        return HTMLResponse(host.cache.get((contest.problem.name, every, offset), boards, page))
+    return HTMLResponse(await host.cache.get((contest.problem.name, every, offset), page))
 
 
 @router.get("/submissions/{submission_id}")
