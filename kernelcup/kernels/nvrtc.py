@@ -9,10 +9,12 @@ import os
 import re
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 INCLUDE = Path(__file__).parent / "include"
+_IMPORTING = threading.Lock()
 _INCLUDE_LINE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 
@@ -72,7 +74,8 @@ def _options(arch: str, defines: Mapping[str, int]) -> dict[str, object]:
 
 
 def _compile(path: Path, options: Mapping[str, object], log: io.StringIO | None = None) -> bytes:
-    from cuda.core import Program, ProgramOptions  # Slow to import, and a cache hit needs none.
+    with _IMPORTING:  # Late, as a cache hit needs none. This import is not thread-safe.
+        from cuda.core import Program, ProgramOptions
 
     folders = [str(path.parent), str(INCLUDE)]
     settings = ProgramOptions(name=str(path), include_path=folders, **options)

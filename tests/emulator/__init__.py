@@ -22,7 +22,7 @@ from unittest import mock
 
 import torch
 
-from kernelcup.kernels import jit, nvrtc
+from kernelcup.kernels import jit, nvrtc, tensor_map
 
 HERE = Path(__file__).parent
 H100 = jit.DeviceLimits(sm_count=132, shared_per_block=232448, capability=(9, 0))
@@ -87,11 +87,18 @@ def emulated(*, order="forward", seed=0, limits=H100, seconds=300):
     # For its side effect: torch.empty then fills with NaN.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:
-        with mock.patch.multiple(jit, **patches):
+        with (
+            mock.patch.multiple(jit, **patches),
+            mock.patch.object(tensor_map, "_encode", _plain_map),
+        ):
             yield
     finally:
         torch._C._set_deterministic_algorithms(was_strict, warn_only=was_lenient)
         _active.pop()
+
+
+def _plain_map(address, shape, strides, box):
+    return struct.pack("10q48x", address, *shape, *strides, *box)
 
 
 def _library(stem, texts, arguments, source="", mode=ctypes.RTLD_LOCAL):
@@ -183,9 +190,11 @@ class _Kernel:
                 storage = value.untyped_storage()
                 storages[2 * i : 2 * i + 2] = storage.data_ptr(), storage.nbytes()
                 slots[i] = value.data_ptr()
+            elif isinstance(value, bytes):
+                slots[i] = _address(value)
             elif value is not None:
                 struct.pack_into(code, slots, 8 * i, value)
-            kinds += "P" if value is None or isinstance(value, torch.Tensor) else code.lower()
+            kinds += "P" if value is None or isinstance(value, torch.Tensor) else code[-1].lower()
         if kinds != signature:
             raise TypeError(f"{self.name} takes arguments {signature}, not {kinds}")
         return slots, storages

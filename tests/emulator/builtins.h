@@ -152,7 +152,7 @@ namespace emu {
 
 template <typename T>
 T from_slot(const unsigned long& slot) {
-  static_assert(sizeof(T) <= 8, "an argument takes at most 8 bytes");
+  if constexpr (sizeof(T) > 8) return *reinterpret_cast<T*>(slot);
   alignas(T) char bytes[sizeof(T)];
   __builtin_memcpy(bytes, &slot, sizeof(T));
   return *reinterpret_cast<T*>(bytes);
@@ -172,7 +172,7 @@ void call(void (*kernel)(Parameters...), const unsigned long* slots) {
 }
 
 template <typename T>
-constexpr char KIND = sizeof(T) == 8 ? 'q' : sizeof(T) == 4 ? 'i' : '?';
+constexpr char KIND = sizeof(T) == 8 ? 'q' : sizeof(T) == 4 ? 'i' : sizeof(T) == 128 ? 's' : '?';
 template <typename T>
 constexpr char KIND<T*> = 'P';
 template <>

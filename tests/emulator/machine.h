@@ -54,6 +54,8 @@ void progress();  // This thread wrote something that another may be spinning on
 // Fails unless these bytes are this block's shared memory, aligned as asked.
 void check_shared(const void* pointer, unsigned bytes, unsigned alignment);
 unsigned shared_offset(const void* pointer);
+// The kernel works on copies of its tensors. This finds one from the original's address.
+void* working_copy(void* address);
 void* in_peer(const void* local, int rank);
 
 void copy_async(void* shared, const void* source, bool inside);

@@ -319,6 +319,13 @@ bool Guarded::margins_intact() const {
          std::all_of(data + size, mapping + mapped - GUARD, untouched);
 }
 
+void* working_copy(void* address) {
+  for (auto& [start, copy] : copies)
+    if (const size_t offset = reinterpret_cast<int64_t>(address) - start; offset < copy.size)
+      return copy.data + offset;
+  return address;
+}
+
 void meet(unsigned mask, Collective operation) {
   Warp& warp = *here.thread->warp;
   const unsigned self = 1u << here.thread->lane;

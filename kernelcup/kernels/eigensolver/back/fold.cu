@@ -9,14 +9,15 @@
 // the eight warps owns 16 rows. It finds its rows of T by substitution over 16×16 blocks, which
 // needs no other warp and leaves them in registers, as the left operand of T·V.
 #include "async.cuh"
+#include "panels.cuh"
 #include "split.cuh"
 
 #ifndef SINGLE
 #define SINGLE 0  // whether V and U are fp32 rather than fp16
 #endif
 
-constexpr int PANEL = 128, STRIPS = PANEL / 16, THREADS = 32 * STRIPS;
-constexpr int TILE = 64, PITCH = TILE + 8, STAGES = 3;
+constexpr int STRIPS = PANEL / 16, THREADS = 32 * STRIPS;
+constexpr int PITCH = TILE + 8, STAGES = 3;
 
 #if SINGLE
 typedef float Element;
@@ -219,6 +220,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, SINGLE ? 1 : 2)
   const int64_t first_row = int64_t(blockIdx.x) * padded + first, corner = first_row * padded + first;
   const Stream stream{shared.tiles, reflectors + corner, padded, width, (width + TILE - 1) / TILE};
   for (int step = 0; step < STAGES - 1; ++step) stream.request(step);
+  if (!SINGLE && padded > PANEL && threadIdx.x == 0) slab_flags(folded, blockIdx.x, padded)[blockIdx.y] = 0;
   const bool inside = 16 * strip < width;
   const float tau = inside ? taus[first_row + 16 * strip + threadIdx.x % 16] : 0;
 

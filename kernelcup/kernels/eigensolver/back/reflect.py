@@ -1,8 +1,8 @@
 """Applies the folded panels to the eigenvectors, in place: Y ← Y − (Y·Vᵀ)·U, last panel first.
 
 Eigenvectors are rows of Y and independent of each other, so a program takes a slab of them through
-every panel in one launch, and the slab stays in L2. One sweep over the columns subtracts a panel and
-gathers Y·Vᵀ for the next from the fresh tile, as attention chains its two products.
+every panel in one launch, and the slab stays in L2. One sweep over the columns subtracts a panel
+and gathers Y·Vᵀ for the next from the fresh tile, as attention chains its two products.
 """
 
 import triton

@@ -1,12 +1,18 @@
 """The eigen-residual of each matrix, on the tensor cores: cheap enough to check a fast phase.
 
-A program forms one tile of QᵀA − LQᵀ and keeps only its rows' absolute sums. A and Q are rounded to
-fp16 on the way, which adds, in quadrature, about as much as one rounding of Q does.
+A job forms one tile of QᵀA − LQᵀ and keeps only its rows' absolute sums. A and Q are rounded to
+fp16 on the way, which adds about 4e-4 in quadrature. Usually few matrices are wanted, so the grid
+is persistent and deals out the jobs of those alone.
 """
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+
+from kernelcup.kernels import jit
+
+_SCAN = tl.constexpr(1024)  # matrices whose flags a program reads at once
 
 
 @triton.jit
@@ -21,6 +27,55 @@ def _lower(
 
 
 @triton.jit
+def _column_norms(
+    a: tl.tensor,
+    scale: tl.tensor,
+    first: tl.tensor,
+    n: tl.tensor,
+    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:
+    own, depth = first + tl.arange(0, TILE), tl.arange(0, DEPTH)
+    across = tl.zeros((TILE, DEPTH), tl.float32)
+    for start in tl.range(0, tl.minimum(first + TILE, n), DEPTH, num_stages=3):
+        across += tl.abs(_lower(a, own, start + depth, n, 1) * scale)
+    down = tl.zeros((DEPTH, TILE), tl.float32)
+    for start in tl.range(first, n, DEPTH, num_stages=3):
+        down += tl.abs(_lower(a, start + depth, own, n, 0) * scale)
+    return tl.sum(across, 1) + tl.sum(down, 0)
+
+
+@triton.jit
+def _tile_residuals(
+    a: tl.tensor,
+    scale: tl.tensor,
+    values: tl.tensor,
+    vectors: tl.tensor,
+    stride: tl.tensor,
+    first: tl.tensor,
+    n: tl.tensor,
+    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> tl.tensor:
+    """Over a tile of components from `first`. `vectors` is a column of pointers to vectors."""
+    components, depth = first + tl.arange(0, TILE), tl.arange(0, DEPTH)
+    product = tl.zeros((TILE, TILE), tl.float32)
+    for start in range(0, tl.minimum(first + TILE, n), DEPTH):
+        k = start + depth
+        q = tl.load(vectors + k[None, :] * stride, (k < n)[None, :], 0.0)
+        mirrored = (_lower(a, components, k, n, 1) * scale).to(tl.float16)
+        product = tl.dot(q.to(tl.float16), mirrored.T, product)
+    for start in range(first, n, DEPTH):
+        k = start + depth
+        q = tl.load(vectors + k[None, :] * stride, (k < n)[None, :], 0.0)
+        stored = (_lower(a, k, components, n, 0) * scale).to(tl.float16)
+        product = tl.dot(q.to(tl.float16), stored, product)
+    # The same rounded Q on both sides, so that its error is weighed by A − l, not by A.
+    q = tl.load(vectors + components[None, :] * stride, (components < n)[None, :], 0.0)
+    return tl.sum(tl.abs(product - (values * scale)[:, None] * q.to(tl.float16).to(tl.float32)), 1)
+
+
+@triton.jit(do_not_specialize=["batch"])
 def _partial_sums(
     a: tl.tensor,
     scales: tl.tensor,
@@ -28,6 +83,7 @@ def _partial_sums(
     vectors: tl.tensor,
     wanted: tl.tensor,
     sums: tl.tensor,
+    batch: tl.tensor,
     n: tl.tensor,
     values_stride: tl.tensor,
     matrix_stride: tl.tensor,
@@ -38,45 +94,24 @@ def _partial_sums(
 ) -> None:
     """sums[b, t, j] is the part of residual j in tile t; sums[b, tiles, j] is ‖A's column j‖₁."""
     tiles = tl.cdiv(n, TILE)
-    index = (tl.program_id(0) // (tiles * (tiles + 1))).to(tl.int64)
-    if wanted is not None and not tl.load(wanted + index):
-        return
-    own = tl.program_id(0) % tiles * TILE + tl.arange(0, TILE)
-    part = tl.program_id(0) // tiles % (tiles + 1)
-    depth = tl.arange(0, DEPTH)
-    a += index * n * n
-    scale = tl.load(scales + index)
-    if part == tiles:
-        first = tl.program_id(0) % tiles * TILE
-        across = tl.zeros((TILE, DEPTH), tl.float32)
-        for start in range(0, tl.minimum(first + TILE, n), DEPTH):
-            across += tl.abs(_lower(a, own, start + depth, n, 1) * scale)
-        down = tl.zeros((DEPTH, TILE), tl.float32)
-        for start in range(first, n, DEPTH):
-            down += tl.abs(_lower(a, start + depth, own, n, 0) * scale)
-        total = tl.sum(across, 1) + tl.sum(down, 0)
-    else:
-        components = part * TILE + tl.arange(0, TILE)
-        vectors += index * matrix_stride
-        q_at = vectors + (own % n)[:, None] * vector_stride
-        product = tl.zeros((TILE, TILE), tl.float32)
-        for start in range(0, tl.minimum(part * TILE + TILE, n), DEPTH):
-            k = start + depth
-            q = tl.load(q_at + k[None, :] * component_stride, (k < n)[None, :], 0.0)
-            mirrored = (_lower(a, components, k, n, 1) * scale).to(tl.float16)
-            product = tl.dot(q.to(tl.float16), mirrored.T, product)
-        for start in range(part * TILE, n, DEPTH):
-            k = start + depth
-            q = tl.load(q_at + k[None, :] * component_stride, (k < n)[None, :], 0.0)
-            stored = (_lower(a, k, components, n, 0) * scale).to(tl.float16)
-            product = tl.dot(q.to(tl.float16), stored, product)
-        tile = tl.load(
-            q_at + components[None, :] * component_stride, (components < n)[None, :], 0.0
-        )
-        scaled = tl.load(values + index * values_stride + own % n) * scale
-        # The same rounded Q on both sides, so that its error is weighed by A − l, not by A.
-        total = tl.sum(tl.abs(product - scaled[:, None] * tile.to(tl.float16).to(tl.float32)), 1)
-    tl.store(sums + (index * (tiles + 1) + part) * n + own, total, own < n)
+    jobs = tiles * (tiles + 1)
+    for base in range(0, batch, _SCAN):
+        scanned = base + tl.arange(0, _SCAN)
+        chosen = tl.load(wanted + scanned, scanned < batch, 0).to(tl.int32)
+        ranks = tl.cumsum(chosen)
+        for job in range(tl.program_id(0), tl.sum(chosen) * jobs, tl.num_programs(0)):
+            index = (base + tl.sum((ranks <= job // jobs).to(tl.int32))).to(tl.int64)
+            part, own = job % jobs // tiles, job % tiles * TILE + tl.arange(0, TILE)
+            matrix, scale = a + index * n * n, tl.load(scales + index)
+            if part == tiles:
+                total = _column_norms(matrix, scale, job % tiles * TILE, n, TILE, DEPTH)
+            else:
+                own_values = tl.load(values + index * values_stride + own % n)
+                starts = vectors + index * matrix_stride + (own % n)[:, None] * vector_stride
+                total = _tile_residuals(
+                    matrix, scale, own_values, starts, component_stride, part * TILE, n, TILE, DEPTH
+                )
+            tl.store(sums + (index * (tiles + 1) + part) * n + own, total, own < n)
 
 
 @triton.jit
@@ -89,7 +124,7 @@ def _worst(
     WIDTH: tl.constexpr,
 ) -> None:
     index = tl.program_id(0).to(tl.int64)
-    if wanted is not None and not tl.load(wanted + index):
+    if not tl.load(wanted + index):
         tl.store(out + index, 0.0)
         return
     sums += index * (tiles + 1) * n
@@ -125,8 +160,11 @@ def relative_residuals(
     sums, out = a.new_empty(batch, tiles + 1, n), a.new_empty(batch)
     if values.stride(1) != 1:
         values = values.contiguous()
-    _partial_sums[(batch * tiles * (tiles + 1),)](
-        *(a, scales, values, vectors, wanted, sums, n, values.stride(0), *vectors.stride()),
+    if wanted is None:
+        wanted = a.new_ones(batch, dtype=torch.bool)
+    programs = min(batch * tiles * (tiles + 1), jit.device_limits().sm_count * (128 // tile) ** 2)
+    _partial_sums[(programs,)](
+        *(a, scales, values, vectors, wanted, sums, batch, n, values.stride(0), *vectors.stride()),
         *(tile, depth),
         num_warps=warps,
         num_stages=stages,

@@ -1,0 +1,228 @@
+// The fp16 back-transform and its Newton–Schulz step in one launch, for n ≤ 512 (sm_90a).
+//
+// Apart, these phases are bound by HBM. Here a block keeps a slab of 128 eigenvectors, rows of Y, in
+// shared memory throughout, and all else streams past it from L2 in tiles:
+//   reflect   Y ← Y − (Y·Vᵀ)·U for each folded panel, last first. One sweep over the columns
+//             subtracts a panel and gathers Y·Vᵀ for the next from the fresh tile.
+//   defect    the slab's rows of E = (I − Y·Yᵀ)/2, which stay in registers as fp16
+//   correct   Y + E·Y, written as fp32
+// The last two need the matrix's other slabs. Its blocks run side by side, and swap them through
+// global memory: clusters of three or four would leave a tenth of the SMs idle.
+//
+// The grid is persistent. Two warpgroups multiply, one's rounding hidden behind the other's
+// products; in a third, one thread feeds the ring and another moves the slab.
+#include "coherent.cuh"
+#include "registers.cuh"
+#include "tile_ring.cuh"
+
+#ifndef TILES
+#define TILES 8  // in a row
+#endif
+#ifndef PREFETCH
+#define PREFETCH 1
+#endif
+#ifndef LAPS
+#define LAPS 0
+#endif
+#define LAP(i) if (LAPS && threadIdx.x % 128 == 0) { const int now = clock(); laps[(blockIdx.x * 2 + threadIdx.x / 128) * 4 + i] += now - then; then = now; }
+
+constexpr int SLABS = (TILES + 1) / 2, STAGES = 14 - TILES;
+
+struct Shared {
+  Tile slab[TILES], ring[STAGES];
+  uint64_t full[STAGES], empty[STAGES];
+  uint64_t loaded[TILES], reflected[TILES], finished[TILES];  // the life of each tile of the slab
+};
+
+// Every sweep runs from the last tile down, so the next matrix's first tiles are free first.
+// Panel p starts at tile 2p.
+DEVICE void feed_reflect(Ring<STAGES>& ring, const TensorMap& v, const TensorMap& u, int matrix) {
+  for (int panel = SLABS - 1; panel >= -1; --panel)
+#pragma unroll 1
+    for (int tile = TILES - 1; tile >= max(2 * panel, 0); --tile) {
+      if (tile >= 2 * panel + 2) ring.load(u, {matrix, (panel + 1) * PANEL, tile * TILE});
+      if (panel >= 0) ring.load(v, {matrix, panel * PANEL, tile * TILE});
+    }
+}
+
+DEVICE void feed_polish(Ring<STAGES>& ring, const TensorMap& y, int matrix, int slab, const uint32_t* flags) {
+  for (int d = 1; d < SLABS; ++d) {
+    const int other = (slab + d) % SLABS;
+    while (!load_acquire(flags + other)) {}
+    fence_proxy_global();
+#pragma unroll 1
+    for (int tile = TILES - 1; tile >= 0; --tile) ring.load(y, {matrix, other * PANEL, tile * TILE});
+  }
+#pragma unroll 1
+  for (int tile = TILES - 1; tile >= 0; --tile)
+    for (int d = 1; d < SLABS; ++d) ring.load(y, {matrix, (slab + d) % SLABS * PANEL, tile * TILE});
+}
+
+DEVICE void move_slab(Shared& shared, const TensorMap& y, int matrix, int slab, int parity, uint32_t* flags) {
+#pragma unroll 1
+  for (int tile = TILES - 1; tile >= 0; --tile) {
+    mbarrier_wait(shared.finished + tile, parity ^ 1);
+    mbarrier_arrive_expect_tx(shared.loaded + tile, TILE_BYTES);
+    tma_load(shared.slab[tile], y, {matrix, slab * PANEL, tile * TILE}, shared.loaded + tile);
+  }
+#pragma unroll 1
+  for (int tile = TILES - 1; tile >= 0; --tile) {
+    mbarrier_wait(shared.reflected + tile, parity);
+    tma_store(y, {matrix, slab * PANEL, tile * TILE}, shared.slab[tile]);
+  }
+  tma_store_wait();
+  fence_proxy_global();
+  store_release(flags + slab, 1);
+}
+
+// Starts sums (+)= own · (the ring's next tile)ᵀ, and then holds that stage in place of the last.
+DEVICE void gather_next(Ring<STAGES>& ring, float (&sums)[PANEL / 2], const Tile& own, int group, bool add, int& held) {
+  const int stage = ring.take();
+  start_gather(sums, own, group, ring.tiles[stage], add);
+  wgmma_wait<1>();
+  if (held >= 0) ring.release(held);
+  held = stage;
+}
+
+DEVICE void reflect(Shared& shared, Ring<STAGES>& ring, int group, int parity) {
+  Operand<PANEL> weights = {};  // −Y·Vᵀ of the panel that is yet to be subtracted
+  Operand<TILE> rows;
+  float gathered[PANEL / 2] = {};
+#pragma unroll 1
+  for (int panel = SLABS - 1; panel >= 0; --panel) {
+    int held = -1, tile = TILES - 1;
+#pragma unroll 1
+    for (; tile >= 2 * panel + 2; --tile) {
+      subtract(ring, shared.slab[tile], weights, rows, held);
+      write_rows(shared.slab[tile], rows);
+      held = ring.take();
+      start_gather(gathered, rows, ring.tiles[held], tile < TILES - 1);
+    }
+#pragma unroll 1
+    for (; tile >= 2 * panel; --tile) {
+      mbarrier_wait(shared.loaded + tile, parity);
+      gather_next(ring, gathered, shared.slab[tile], group, tile < TILES - 1, held);
+    }
+    wgmma_wait<0>();
+    ring.release(held);
+    round_sums(weights, gathered, -1);
+  }
+#pragma unroll 1
+  for (int tile = TILES - 1; tile >= 0; --tile) {
+    subtract(ring, shared.slab[tile], weights, rows, -1);
+    write_rows(shared.slab[tile], rows);
+    fence_proxy_async();
+    warp_arrive(shared.reflected + tile);
+  }
+}
+
+// e[d] is against the slab d further on. The block's own comes first, while the others travel.
+DEVICE void defect(Shared& shared, Ring<STAGES>& ring, int group, int parity, Operand<PANEL> (&e)[SLABS]) {
+#pragma unroll
+  for (int d = 0; d < SLABS; ++d) {
+    float gram[PANEL / 2] = {};
+    int held = -1;
+#pragma unroll 1
+    for (int tile = TILES - 1; tile >= 0; --tile) {
+      if (d == 0) {
+        mbarrier_wait(shared.reflected + tile, parity);
+        start_gather(gram, shared.slab[tile], group, shared.slab[tile], true);
+      } else {
+        gather_next(ring, gram, shared.slab[tile], group, true, held);
+      }
+    }
+    wgmma_wait<0>();
+    if (d) ring.release(held);
+    pin_registers(gram);
+    if (d == 0) {
+      const int diagonal = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 - threadIdx.x % 4 * 2;
+#pragma unroll
+      for (int i = 0; i < PANEL / 2; ++i)
+        if (i / 4 * 8 + i % 2 - i / 2 % 2 * 8 == diagonal) gram[i] -= 1;
+    }
+    round_sums(e[d], gram, -0.5f);
+  }
+}
+
+// `out` is the slab's first row, and `rows` of its rows lie inside the matrix.
+DEVICE void correct(Shared& shared, Ring<STAGES>& ring, const Operand<PANEL> (&e)[SLABS], float* out, int rows, int padded) {
+  const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+  out += row * padded + threadIdx.x % 4 * 2;
+#pragma unroll 1
+  for (int tile = TILES - 1; tile >= 0; --tile) {
+    float sums[TILE / 2];
+    read_sums(sums, shared.slab[tile]);
+    pin_registers(sums);
+    start_update(sums, e[0], shared.slab[tile]);
+    int held = -1;
+#pragma unroll
+    for (int d = 1; d <= SLABS; ++d) {
+      const int stage = d < SLABS ? ring.take() : -1;
+      if (d < SLABS) {
+        start_update(sums, e[d], ring.tiles[stage]);
+        wgmma_wait<1>();
+      } else {
+        wgmma_wait<0>();
+      }
+      if (d == 1) warp_arrive(shared.finished + tile);
+      else ring.release(held);
+      held = stage;
+    }
+    pin_registers(sums);
+    const int columns = row < rows ? padded - tile * TILE : 0;
+#pragma unroll
+    for (int i = 0; i < TILE / 2; i += 2)
+      if (i / 8 * 16 < columns)
+        __stcs(reinterpret_cast<float2*>(out + i / 2 % 2 * 8 * padded + tile * TILE + i / 4 * 8), make_float2(sums[i], sums[i + 1]));
+  }
+}
+
+// y, v and u map the eigenvectors, the reflectors and `folded`. The grid is a multiple of SLABS.
+extern "C" __global__ void __launch_bounds__(384, 1)
+    on_chip(const __grid_constant__ TensorMap y, const __grid_constant__ TensorMap v,
+            const __grid_constant__ TensorMap u, uint16_t* folded, float* out, int batch, int padded, int* laps) {
+  DYNAMIC_SHARED(memory);
+  Shared& shared = *reinterpret_cast<Shared*>(align_for_tiles(memory));
+  Ring<STAGES> ring{shared.ring, shared.full, shared.empty};
+  ring.init();
+  if (threadIdx.x < TILES) {
+    mbarrier_init(shared.loaded + threadIdx.x, 1);
+    mbarrier_init(shared.reflected + threadIdx.x, CONSUMER_WARPS);
+    mbarrier_init(shared.finished + threadIdx.x, CONSUMER_WARPS);
+  }
+  mbarrier_init_fence();
+  __syncthreads();
+  const int first = blockIdx.x / SLABS, step = gridDim.x / SLABS, slab = blockIdx.x % SLABS;
+  const int group = __shfl_sync(FULL_WARP, threadIdx.x / 128, 0);
+
+  if (group == 2) {
+    lower_registers_to<40>();
+    if (threadIdx.x == 256)
+      for (int matrix = first; matrix < batch; matrix += step) {
+        feed_reflect(ring, v, u, matrix);
+        feed_polish(ring, y, matrix, slab, slab_flags(folded, matrix, padded));
+      }
+    if (threadIdx.x == 288)
+      for (int matrix = first, parity = 0; matrix < batch; matrix += step, parity ^= 1) {
+        move_slab(shared, y, matrix, slab, parity, slab_flags(folded, matrix, padded));
+        // The ring is too short to hide HBM, so each block calls a panel of the next matrix to L2.
+        for (int tile = 2 * slab; PREFETCH && tile < TILES && matrix + step < batch; ++tile) {
+          tma_prefetch(v, {matrix + step, slab * PANEL, tile * TILE});
+          tma_prefetch(u, {matrix + step, slab * PANEL, tile * TILE});
+        }
+      }
+  } else {
+    raise_registers_to<232>();
+    int then = LAPS ? clock() : 0;
+    for (int matrix = first, parity = 0; matrix < batch; matrix += step, parity ^= 1) {
+      Operand<PANEL> e[SLABS];
+      reflect(shared, ring, group, parity);
+      LAP(0)
+      defect(shared, ring, group, parity, e);
+      LAP(1)
+      float* rows = out + (int64_t(matrix) * padded + slab * PANEL) * padded;
+      correct(shared, ring, e, rows, padded - slab * PANEL, padded);
+      LAP(2)
+    }
+  }
+}

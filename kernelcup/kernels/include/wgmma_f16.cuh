@@ -1,0 +1,29 @@
+// The fp16 warpgroup products, on the tiles of wgmma.cuh. Each takes 16 values along K.
+#pragma once
+#include "wgmma.cuh"
+
+// D (64×128) = A · Bᵀ, added to D if `accumulate`, with A in shared memory.
+DEVICE void wgmma_f16(float (&d)[64], uint64_t a, uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %66, 0;\n"
+               "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" WGMMA_FIRST_64
+               "}, %64, %65, keep, 1, 1, 0, 0; }"
+               : WGMMA_D32(0), WGMMA_D32(32)
+               : "l"(a), "l"(b), "r"(int(accumulate)));
+}
+
+// The same with A in registers.
+DEVICE void wgmma_f16(float (&d)[64], const uint32_t (&a)[4], uint64_t b, bool accumulate) {
+  asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %69, 0;\n"
+               "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" WGMMA_FIRST_64
+               "}, {%64, %65, %66, %67}, %68, keep, 1, 1, 0; }"
+               : WGMMA_D32(0), WGMMA_D32(32)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(accumulate)));
+}
+
+// D (64×64) += A · B, where B is 16 whole rows of a tile.
+DEVICE void wgmma_f16_rows(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" WGMMA_FIRST_32
+               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+               : WGMMA_D32(0)
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+}
