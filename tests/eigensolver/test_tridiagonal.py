@@ -1,0 +1,83 @@
+import pytest
+import torch
+
+import reference
+from kernelcup.kernels.eigensolver import tridiagonal
+from kernelcup.kernels.eigensolver.plain import tridiagonal as plain
+from tests.eigensolver.hard_matrices import hard_batch
+
+SHUFFLED = pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
+KERNELS = {torch.float16: tridiagonal.reduce_in_half, torch.float32: tridiagonal.reduce_in_single}
+BACKWARD_ERRORS = {torch.float16: 2.5e-3, torch.float32: 3e-6}
+
+
+def family(n, case="dense", batch=1):
+    return reference.generate_input(batch=batch, n=n, cond=1, seed=n, case=case).cpu()
+
+
+def backward_errors(a, reduction):
+    """‖Q·T·Qᵀ − scale·A‖ / ‖scale·A‖ on random probes, after checking the layout's zeros."""
+    d, e, v, taus, scales = (part.double().cpu() for part in reduction)
+    n = a.shape[-1]
+    assert not v.tril().any() and not v[:, n - 2 :].any() and not v[:, :, n:].any()
+    assert v.abs().max() <= 1
+    lengths = v.square().sum(2)
+    torch.testing.assert_close(taus * lengths, 2.0 * (lengths > 0).double(), atol=1e-5, rtol=0)
+
+    v, taus, d, e = v[:, :n, :n], taus[:, :n], d[:, :n], e[:, : n - 1]
+    inverse_t = (v @ v.mT).triu(1) + torch.diag_embed(torch.where(taus > 0, 1 / taus, 1))
+
+    def times_q(x):
+        return x - v.mT @ torch.linalg.solve_triangular(inverse_t, v @ x, upper=True)
+
+    x = torch.randn(len(a), n, 16, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    t = torch.diag_embed(d) + torch.diag_embed(e, 1) + torch.diag_embed(e, -1)
+    expected = a.double() * scales[:, None, None] @ times_q(x)
+    return (times_q(t @ x) - expected).norm(dim=(1, 2)) / expected.norm(dim=(1, 2)).clamp_min(1e-30)
+
+
+def lower_only(a):
+    return a.masked_fill(torch.ones_like(a[0], dtype=torch.bool).triu(1), torch.nan)
+
+
+@pytest.mark.parametrize("storage", KERNELS)
+def test_kernels_and_plain_torch_reduce_hard_matrices_alike(kernel_device, storage):
+    a = torch.cat([hard_batch(45), 1e-30 * family(45), 1e30 * family(45), torch.zeros(1, 45, 45)])
+    ours, twin = KERNELS[storage](lower_only(a).to(kernel_device)), plain.reduce(a, storage)
+    assert backward_errors(a, ours).max() < BACKWARD_ERRORS[storage]
+    assert backward_errors(a, twin).max() < BACKWARD_ERRORS[storage]
+    assert torch.equal(ours.scales.cpu(), twin.scales)
+    # Later columns drift apart: rounding errors grow in T, though not in what T stands for.
+    for mine, theirs in zip(ours[:4], twin[:4], strict=True):
+        mine, theirs = mine[-2, :3].float().cpu(), theirs[-2, :3].float()
+        assert (mine - theirs).abs().max() <= BACKWARD_ERRORS[storage] * theirs.abs().max()
+
+
+@SHUFFLED
+@pytest.mark.parametrize("n", [257, 353, 512])
+def test_one_sm_in_fp16(kernel_device, n):
+    a = family(n, "band")
+    assert backward_errors(a, tridiagonal.reduce_in_half(a.to(kernel_device))).max() < 2.5e-3
+
+
+@SHUFFLED
+@pytest.mark.parametrize(("n", "cluster"), [(1001, 2), (513, 8)])
+def test_a_cluster_in_fp16(kernel_device, n, cluster):
+    a = family(n, "band")
+    reduction = tridiagonal.reduce_in_half(lower_only(a).to(kernel_device), CLUSTER=cluster)
+    assert backward_errors(a, reduction).max() < 2.5e-3
+
+
+@SHUFFLED
+@pytest.mark.parametrize("n", [113, 192, 290])
+def test_registers_in_fp32(kernel_device, n):
+    a = family(n)
+    assert backward_errors(a, tridiagonal.reduce_in_single(a.to(kernel_device))).max() < 3e-6
+
+
+def test_a_matrix_that_is_not_finite_ends_and_spoils_no_other(kernel_device):
+    a = family(520, batch=2)
+    a[0, 300, 7] = torch.inf
+    reduction = tridiagonal.reduce_in_half(a.to(kernel_device), CLUSTER=2)
+    assert reduction.diagonal[0].isnan().all()
+    assert backward_errors(a[1:], [part[1:] for part in reduction]) < 2.5e-3
