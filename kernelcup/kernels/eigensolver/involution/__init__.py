@@ -23,7 +23,7 @@ Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 # The gates narrow with n, and below this fp16 fails them.
 LEAST_ORDER = 128
 # Under this batch·n³, a GPU's general solver is too quick to pay for the wait in `likely`.
-LEAST_WORK = 2**33
+LEAST_WORK = 2**34
 # The short cut runs on the whole batch, so it loses when many matrices must be solved again.
 LEAST_SHARE = 2 / 3
 # A row of an involution has length 1. This is far above rounding, and about what the gates allow.
@@ -49,8 +49,8 @@ def likely(a: Tensor) -> bool:
 def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
     """(L, Q) for any contiguous fp32 [batch, n, n], from its lower triangle."""
     values, vectors, share = attempt(a)
-    rejected = (~(share <= ACCEPTED_SHARE)).nonzero().flatten()  # NaN is rejected too
-    if len(rejected):
+    accepted = share.cpu().numpy() <= ACCEPTED_SHARE  # never true of NaN
+    if rejected := (~accepted).nonzero()[0].tolist():
         values[rejected], vectors[rejected] = general(a[rejected])
     return values, vectors
 

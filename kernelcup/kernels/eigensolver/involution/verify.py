@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kernelcup.kernels.eigensolver.involution import plain
 from kernelcup.kernels.eigensolver.involution.tiles import (
     BLOCK,
     TILE,
@@ -17,6 +18,9 @@ from kernelcup.kernels.eigensolver.involution.tiles import (
     tile,
     triangle_place,
 )
+
+RESIDUAL_UNITS = tl.constexpr(plain.RESIDUAL_UNITS)
+RECONSTRUCTION_UNITS = tl.constexpr(plain.RECONSTRUCTION_UNITS)
 
 
 @triton.jit
@@ -30,7 +34,9 @@ def _residual(a: tl.tensor, q: tl.tensor, negatives: tl.tensor, sums: tl.tensor,
     for k in range(0, size, BLOCK):
         left = tl.load(q + tile(i * TILE, k, size, TILE, BLOCK))
         total = tl.dot(left, tl.trans(tl.load(a + tile(j * TILE, k, size, TILE, BLOCK))), total)
-    tl.atomic_add(sums + matrix * size + rows, tl.sum(tl.abs(total), 1), sem="relaxed")
+    tl.atomic_add(
+        sums + matrix * size + rows, tl.sum(tl.abs(total), 1) / RESIDUAL_UNITS, sem="relaxed"
+    )
 
 
 @triton.jit
@@ -52,17 +58,19 @@ def _reconstruction(
         right = tl.load(q + tile(k, j * TILE, size, BLOCK, TILE), inside, 0)
         total = tl.dot(tl.trans(left), right, total)
     sums += matrix * size
-    tl.atomic_add(sums + rows, 2 * tl.sum(tl.abs(total), 1), sem="relaxed")
+    errors = tl.abs(total) * (2 / RECONSTRUCTION_UNITS)
+    tl.atomic_add(sums + rows, tl.sum(errors, 1), sem="relaxed")
     if i != j:
-        tl.atomic_add(sums + columns, 2 * tl.sum(tl.abs(total), 0), sem="relaxed")
+        tl.atomic_add(sums + columns, tl.sum(errors, 0), sem="relaxed")
 
 
-def error_norms(packed: Tensor, q_transposed: Tensor, negatives: Tensor) -> Tensor:
-    """‖AQ − QL‖ and ‖QLQᵀ − A‖, [2, batch], where L is `negatives` times −1 and then +1."""
-    batch, size, _ = packed.shape
+def gate_share(a: Tensor, column_norms: Tensor, q_transposed: Tensor, negatives: Tensor) -> Tensor:
+    """The larger share of the two gates, where L is `negatives` times −1 and then +1."""
+    batch, size, _ = a.shape
     count = size // TILE.value
-    sums = packed.new_zeros(2, batch, size, dtype=torch.float32)
-    operands = (packed, q_transposed, negatives)
+    allowance = column_norms.amax(dim=-1) * (column_norms.shape[-1] * 2.0**-23)
+    sums = a.new_zeros(2, batch, size, dtype=torch.float32)
+    operands = (a, q_transposed, negatives)
     _residual[(batch * count * count,)](*operands, sums[0], size, num_warps=8)
-    _reconstruction[(batch * count * (count + 1) // 2,)](*operands, sums[1], size, num_warps=8)
-    return sums.amax(dim=-1)
+    _reconstruction[(batch * count * (count + 1) // 2,)](*operands, sums[1], size)
+    return sums.amax(dim=(0, 2)) / allowance

@@ -26,7 +26,7 @@ def solve(a: Tensor) -> tuple[Tensor, Tensor]:
     batch, n, _ = a.shape
     size = 16 if n <= 16 else 32 if n <= 32 else 64
     values, vectors = a.new_empty(batch, n), a.new_empty(batch, n, n)
-    kernel = jit.load(SOURCE, "solve_small", N=size)
+    kernel = jit.load(SOURCE, "solve_small", N=size, FULL=n == size)
     kernel.launch(batch, 4 * size, a, values, vectors, n, shared=_shared_bytes(size))
     return values, vectors.mT
 

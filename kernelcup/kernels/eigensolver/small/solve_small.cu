@@ -13,6 +13,10 @@
 #include "twisted.cuh"
 #include "warp.cuh"
 
+#ifndef FULL
+#define FULL 0  // 1 promises n = N, which removes the tests for padding
+#endif
+
 // A Newton–Schulz step turns an error E = QᵀQ − I into ¾E². These bound the 1-norm of E's columns.
 constexpr float LAST_STEP_ERROR = 2e-3f, HOPELESS_ERROR = 0.5f;
 constexpr int MAX_STEPS = 5;
@@ -77,14 +81,14 @@ DEVICE bool solve_directly(const Input& input, Tile* tiles, int n, float* values
   __syncthreads();
 
   Patch q, error;
-  q.multiply<true>(tiles[1], tiles[0], n);
+  q.multiply<true>(tiles[1], tiles[0]);
   q.each([&](int, int j, float& x) { x = j < n ? x * inverse_lengths[j] : 0; });
 #pragma unroll 1
   for (int step = 0; step < MAX_STEPS; ++step) {
     Tile& stored = tiles[step % 2 ? 0 : 2];
     q.store(stored);
     __syncthreads();
-    error.multiply<true>(stored, stored, n);
+    error.multiply<true>(stored, stored);
     error.each([&](int i, int j, float& x) { x -= i == j && i < n; });
     error.store(tiles[3]);
     bool hopeless = false, rough = false;
@@ -96,7 +100,7 @@ DEVICE bool solve_directly(const Input& input, Tile* tiles, int n, float* values
     }
     const bool last = !__syncthreads_or(rough);
     if (!last && __syncthreads_or(hopeless)) return false;
-    error.multiply<false>(stored, tiles[3], n);
+    error.multiply<false>(stored, tiles[3]);
     q.each([&](int i, int j, float& x) {
       x = fmaf(-0.5f, error.value[i - q.row][j - q.column], x);
       if (last && i < n && j < n) vectors[j * n + i] = x;
@@ -140,6 +144,7 @@ DEVICE void solve_by_jacobi(const Input& input, Tile* tiles, int n, float* value
 extern "C" __global__ void __launch_bounds__(THREADS)
     solve_small(const float* __restrict__ a, float* __restrict__ values,
                 float* __restrict__ vectors, int n) {
+  if (FULL) n = N;
   DYNAMIC_SHARED(shared);
   Tile* tiles = reinterpret_cast<Tile*>(shared);
   const int64_t matrix = blockIdx.x;

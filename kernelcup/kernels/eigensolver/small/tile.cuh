@@ -44,12 +44,12 @@ struct Patch {
           make_float4(value[r][0], value[r][1], value[r][2], value[r][3]);
   }
 
-  // Becomes its share of XᵀY, or of XY, summed over the first `depth` terms, rounded up to 8.
+  // Becomes its share of XᵀY, or of XY.
   template <bool TRANSPOSE_X>
-  DEVICE void multiply(const Tile& x, const Tile& y, int depth) {
+  DEVICE void multiply(const Tile& x, const Tile& y) {
     each([](int, int, float& sum) { sum = 0; });
-#pragma unroll 1
-    for (int start = 0; start < depth; start += 8) {
+#pragma unroll(N <= 32 ? N / 8 : 2)
+    for (int start = 0; start < N; start += 8) {
       float left[ROWS][8];
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
