@@ -48,8 +48,8 @@ DEVICE real tear_at(const real* coupling, int padded, int row, int half) {
   return middle < padded ? coupling[middle - 1] : 0;
 }
 
-DEVICE real sort_key(Eigenpair pair, bool in_left_half, real tear) {
-  const bool live = fabs(tear * (in_left_half ? pair.last : pair.first)) > NEGLIGIBLE;
+DEVICE real sort_key(const Join& join, int position, Eigenpair pair, float negligible) {
+  const bool live = fabs(join.tear * (position < join.half ? pair.last : pair.first)) > negligible;
   return live ? rint(pair.value * (1 / GRID)) * GRID : DEFLATED;
 }
 
@@ -174,12 +174,11 @@ DEVICE Mixture finish_pair(const Join& join, int slot, Team team, Eigenpair& pai
 // All four steps, for a join whose scratch space is in shared memory and whose pairs have a team
 // each. Every thread of the block calls this; whole warps may be `idle`.
 template <int CHUNK>
-DEVICE Mixture join_in_block(const Join& join, int position, Team team, bool idle, Eigenpair& pair,
-                             Ingredient& ingredient) {
+DEVICE Mixture join_in_block(const Join& join, int position, Team team, bool idle, float negligible,
+                             Eigenpair& pair, Ingredient& ingredient) {
   const bool within_warp = 2 * join.half <= team.stride;
   const auto barrier = [&] { within_warp ? __syncwarp() : __syncthreads(); };
-  if (!idle && team.member == 0)
-    join.key[position] = sort_key(pair, position < join.half, join.tear);
+  if (!idle && team.member == 0) join.key[position] = sort_key(join, position, pair, negligible);
   barrier();
   if (!idle) place_pole<CHUNK>(join, position, pair, team);
   barrier();

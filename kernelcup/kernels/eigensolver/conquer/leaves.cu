@@ -62,12 +62,12 @@ DEVICE void mix_in_place(Leaf& leaf, Mixture mixture) {
 }
 
 template <int CHUNK>
-DEVICE Mixture join_level(Leaf& leaf, int half, Eigenpair& pair) {
+DEVICE Mixture join_level(Leaf& leaf, int half, float negligible, Eigenpair& pair) {
   const int start = int(threadIdx.x) & -(2 * half);
   const Join join(leaf.scratch[0] + start, LEAF, 2 * half, half, leaf.coupling[start + half - 1]);
   Ingredient ingredient;
-  const Mixture mixture =
-      join_in_block<CHUNK>(join, threadIdx.x - start, Team::alone(), false, pair, ingredient);
+  const Mixture mixture = join_in_block<CHUNK>(join, threadIdx.x - start, Team::alone(), false,
+                                               negligible, pair, ingredient);
   leaf.pole[start + ingredient.source.position] = ingredient.pole;
   leaf.numerator[start + ingredient.source.position] = ingredient.numerator;
   2 * half == LEAF ? __syncthreads() : __syncwarp();
@@ -96,8 +96,8 @@ DEVICE void store_split(const float* part, bool transposed, uint4* high, uint4* 
 // vectors: fp16 [matrix, 2 halves, padded, LEAF]
 extern "C" __global__ void __launch_bounds__(LEAF, HIGH ? 8 : RESIDENT)
 leaves(const float* diagonal, int64_t diagonal_stride, const float* offdiagonal,
-       int64_t offdiagonal_stride, int n, int padded, int levels, float* units, real* state,
-       uint16_t* vectors) {
+       int64_t offdiagonal_stride, int n, int padded, int levels, float negligible, float* units,
+       real* state, uint16_t* vectors) {
   __shared__ Leaf leaf;
   const int per_matrix = (padded + LEAF - 1) / LEAF;
   const int64_t matrix = blockIdx.x / per_matrix;
@@ -121,8 +121,8 @@ leaves(const float* diagonal, int64_t diagonal_stride, const float* offdiagonal,
   Mixture mixture;
 #pragma unroll 1
   for (int half = 1; half < LEAF; half *= 2) {
-    mixture = half < WIDE_CHUNK / 2 ? join_level<2>(leaf, half, pair)
-                                    : join_level<WIDE_CHUNK>(leaf, half, pair);
+    mixture = half < WIDE_CHUNK / 2 ? join_level<2>(leaf, half, negligible, pair)
+                                    : join_level<WIDE_CHUNK>(leaf, half, negligible, pair);
     if (half == 1) mix_in_place<1>(leaf, mixture);
     if (half == 2) mix_in_place<2>(leaf, mixture);
     if (half == 4) mix_in_place<4>(leaf, mixture);

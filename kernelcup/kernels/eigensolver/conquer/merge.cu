@@ -86,7 +86,7 @@ DEVICE void gather(Stage& stage, const uint16_t* old, int64_t plane, const uint3
 #pragma unroll
   for (int first = 0; first < DEPTH; first += THREADS / 8) {
     const int row = first + threadIdx.x / 8, chunk = threadIdx.x % 8;
-    if (DEPTH < THREADS / 8 && row >= DEPTH) break;
+    if (DEPTH % (THREADS / 8) != 0 && row >= DEPTH) break;
     const int entry = (row & ~14) | (row & 6) << 1 | (row & 8) >> 2;
     const uint16_t* from = old + (source[entry] + 8 * chunk);
 #pragma unroll

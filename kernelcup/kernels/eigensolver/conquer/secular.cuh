@@ -5,7 +5,7 @@
 #include "recipe.cuh"
 
 #if HIGH
-constexpr real GRID = 0x1p-42, NEGLIGIBLE = 0x1p-28, LAST_STEP = 0x1p-10, NOISE = 0x1p-36;
+constexpr real GRID = 0x1p-42, LAST_STEP = 0x1p-10, NOISE = 0x1p-36;
 
 DEVICE real reciprocal(real x) {  // good to 2⁻³⁹
   const real seed = approx_rcp(x);
@@ -13,7 +13,7 @@ DEVICE real reciprocal(real x) {  // good to 2⁻³⁹
 }
 DEVICE real square_root(real x) { return sqrt(x); }
 #else
-constexpr real GRID = 0x1p-24f, NEGLIGIBLE = 0x1p-20f, LAST_STEP = 0x1p-4f, NOISE = 0x1p-22f;
+constexpr real GRID = 0x1p-24f, LAST_STEP = 0x1p-4f, NOISE = 0x1p-22f;
 
 DEVICE real reciprocal(real x) { return approx_rcp(x); }
 DEVICE real square_root(real x) { return approx_sqrt(x); }

@@ -11,7 +11,8 @@
 
 // scratch: [matrix, SCRATCH_ROWS, padded]
 extern "C" __global__ void __launch_bounds__(256)
-spread(real* state, real* recipes, real* scratch, int padded, int levels, int level, int log_teams) {
+spread(real* state, real* recipes, real* scratch, int padded, int levels, int level, int log_teams,
+       float negligible) {
   DYNAMIC_SHARED(memory);
   real* shared = reinterpret_cast<real*>(memory);
   const Team team = Team::one_of(log_teams);
@@ -32,7 +33,7 @@ spread(real* state, real* recipes, real* scratch, int padded, int levels, int le
     join.key = shared;
 #pragma unroll 4
     for (int k = threadIdx.x; k < size; k += blockDim.x)
-      join.key[k] = sort_key(load_pair(state, padded, start + k), k < half, join.tear);
+      join.key[k] = sort_key(join, k, load_pair(state, padded, start + k), negligible);
   } else {
     join.pole = stage(shared, join.pole, size);
     if (STEP != 3) join.weight = stage(shared + size, join.weight, size);

@@ -13,7 +13,7 @@ constexpr int THREADS = SPAN * (32 >> LOG_TEAMS);
 
 // recipes: [matrix, level, RECIPE_ROWS, padded], of which this writes the first `own_levels`.
 extern "C" __global__ void __launch_bounds__(THREADS, ((HIGH ? 512 : 1024) + THREADS - 1) / THREADS)
-subtree(real* state, real* recipes, int padded, int levels, int own_levels) {
+subtree(real* state, real* recipes, int padded, int levels, int own_levels, float negligible) {
   DYNAMIC_SHARED(memory);
   real* scratch = reinterpret_cast<real*>(memory);
   const int per_matrix = (padded + SPAN - 1) / SPAN;
@@ -33,7 +33,7 @@ subtree(real* state, real* recipes, int padded, int levels, int own_levels) {
                     tear_at(state + COUPLING * padded, padded, row, half));
     Ingredient ingredient;
     const Mixture mixture =
-        join_in_block<WIDE_CHUNK>(join, row - start, team, idle, pair, ingredient);
+        join_in_block<WIDE_CHUNK>(join, row - start, team, idle, negligible, pair, ingredient);
     if (idle || team.member != 0) continue;
     real* recipe = recipes + (matrix * levels + level) * RECIPE_ROWS * padded + start;
     store_ingredient(recipe, padded, ingredient);

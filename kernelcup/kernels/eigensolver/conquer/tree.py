@@ -43,7 +43,7 @@ def choose_log_teams(batch: int, padded: int, sm_count: int) -> int:
 
 def grow_tree(diagonal: Tensor, offdiagonal: Tensor, padded: int, precision: str) -> Tree:
     batch, n = diagonal.shape
-    real = ACCURACY[precision].real
+    real, negligible = ACCURACY[precision].real, ACCURACY[precision].negligible
     high = real == torch.float64
     levels = max(1, ((padded - 1) // LEAF).bit_length())
     sm_count = jit.device_limits(diagonal.device).sm_count
@@ -61,7 +61,7 @@ def grow_tree(diagonal: Tensor, offdiagonal: Tensor, padded: int, precision: str
 
     bands = (diagonal, np.int64(diagonal.stride(0)), offdiagonal, np.int64(offdiagonal.stride(0)))
     jit.load(_LEAVES, "leaves", HIGH=high).launch(
-        blocks(LEAF), LEAF, *bands, n, padded, levels, units, state, tree.leaves
+        blocks(LEAF), LEAF, *bands, n, padded, levels, negligible, units, state, tree.leaves
     )
 
     span = min(choose_span(batch, padded, sm_count), LEAF << levels)
@@ -70,7 +70,7 @@ def grow_tree(diagonal: Tensor, offdiagonal: Tensor, padded: int, precision: str
     jit.load(_SUBTREE, "subtree", HIGH=high, SPAN=span, LOG_TEAMS=span_teams).launch(
         blocks(span),
         min(span, padded) * (32 >> span_teams),
-        *(state, tree.recipes, padded, levels, own_levels),
+        *(state, tree.recipes, padded, levels, own_levels, negligible),
         shared=_SCRATCH_ROWS * span * real.itemsize,
         overlap=True,
     )
@@ -84,7 +84,7 @@ def grow_tree(diagonal: Tensor, offdiagonal: Tensor, padded: int, precision: str
             jit.load(_SPREAD, "spread", HIGH=high, STEP=step).launch(
                 slices,
                 _THREADS,
-                *(state, tree.recipes, scratch, padded, levels, level, log_teams),
+                *(state, tree.recipes, scratch, padded, levels, level, log_teams, negligible),
                 shared=rows * min(2 * LEAF << level, padded) * real.itemsize,
                 overlap=True,
             )

@@ -24,7 +24,7 @@ _NORM_MARGIN = 1 + 2.0**-6  # Room for moving the poles, all of which must stay 
 
 @dataclass(frozen=True)
 class Accuracy:
-    """Tolerances for a matrix of norm below 1. secular.cuh holds the same figures."""
+    """Tolerances for a matrix of norm below 1. secular.cuh repeats those of the iteration."""
 
     real: torch.dtype
     grid: float
@@ -35,7 +35,7 @@ class Accuracy:
 
 
 ACCURACY = {
-    "fast": Accuracy(torch.float32, 2.0**-24, 2.0**-20, 2.0**-4, 2.0**-22, torch.float16),
+    "fast": Accuracy(torch.float32, 2.0**-24, 2.0**-18, 2.0**-4, 2.0**-22, torch.float16),
     "medium": Accuracy(torch.float32, 2.0**-24, 2.0**-20, 2.0**-4, 2.0**-22, torch.float32),
     "high": Accuracy(torch.float64, 2.0**-42, 2.0**-28, 2.0**-10, 2.0**-36, torch.float32),
 }
