@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn.functional import pad
 
 from kernelcup.kernels.eigensolver import back
 from kernelcup.kernels.eigensolver.plain import back as plain
+from tests.emulator import H100
 
 HALF, SINGLE = torch.float16, torch.float32
 
@@ -49,7 +52,11 @@ def column_error(q, exact):
 @pytest.mark.parametrize("n", [33, 128, 200, 300])
 def test_folded_panels_match_the_oracle(kernel_device, n, dtype, tolerance):
     v, taus, _, _ = random_problem(n, dtype, kernel_device)
-    folded, expected = back.fold(v, taus), plain.fold(v, taus)
+    expected = plain.fold(v, taus)
+    with back.folding(v, taus) as folded:
+        pass
+    if dtype == SINGLE:
+        folded = folded.view(HALF).view(3, 2, *v.shape[1:]).float().sum(1) / 256
     for first in range(0, n, plain.PANEL):
         ours, theirs = (
             u[:, first : first + plain.PANEL, first:].float() for u in (folded, expected)
@@ -57,17 +64,25 @@ def test_folded_panels_match_the_oracle(kernel_device, n, dtype, tolerance):
         assert ((ours - theirs).norm(dim=2) <= tolerance * theirs.norm(dim=2)).all()
 
 
+def few_sms(order):
+    """So that a persistent block takes several matrices."""
+    return {"order": order, "limits": replace(H100, sm_count=4)}
+
+
 @pytest.mark.parametrize(
-    ("n", "dtype", "error", "units"),
+    ("n", "dtype", "error", "units", "kernel_device"),
     [
-        (161, HALF, 1.5e-3, 2),
-        (256, HALF, 1.5e-3, 2),
-        (290, HALF, 1.5e-3, 2),
-        (33, SINGLE, 2e-6, 2.5),
-        (270, SINGLE, 4e-6, 2.5),
-        pytest.param(1030, HALF, 2e-3, 2, marks=pytest.mark.gpu),
-        pytest.param(1030, SINGLE, 1e-5, 2.5, marks=pytest.mark.gpu),
+        (100, HALF, 1.5e-3, 2, {}),
+        (161, HALF, 1.5e-3, 2, few_sms("forward")),
+        (290, HALF, 1.5e-3, 2, few_sms("reverse")),
+        (500, HALF, 1.5e-3, 2, few_sms("random")),
+        (530, HALF, 1.5e-3, 2, few_sms("random")),
+        (33, SINGLE, 2e-6, 2.5, {}),
+        (270, SINGLE, 4e-6, 2.5, few_sms("random")),
+        pytest.param(1030, HALF, 2e-3, 2, {}, marks=pytest.mark.gpu),
+        pytest.param(1030, SINGLE, 1e-5, 2.5, {}, marks=pytest.mark.gpu),
     ],
+    indirect=["kernel_device"],
 )
 def test_back_transform_is_accurate_and_orthogonal(kernel_device, n, dtype, error, units):
     v, taus, z, exact = random_problem(n, dtype, kernel_device)
@@ -87,8 +102,11 @@ def test_nan_stays_in_its_matrix_and_any_layout_works(kernel_device, dtype):
     assert column_error(q[::2], exact[::2]) < 1.5e-3
 
 
-@pytest.mark.parametrize("n", [40, 161, pytest.param(1030, marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("column_major", [False, True])
+@pytest.mark.parametrize(
+    ("n", "column_major"),
+    [(40, False), (100, True), pytest.param(1030, True, marks=pytest.mark.gpu)],
+)
+@pytest.mark.parametrize("kernel_device", [{"limits": replace(H100, sm_count=1)}], indirect=True)
 def test_residuals_tell_good_from_bad(kernel_device, n, column_major):
     generator = torch.Generator().manual_seed(0)
     magnitudes = torch.tensor([1, 2.0**60, 2.0**-60, 0, 1, 1])

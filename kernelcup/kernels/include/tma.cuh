@@ -21,12 +21,6 @@ DEVICE void tma_load(void* shared, const TensorMap& map, BoxCorner at, uint64_t*
       : "memory");
 }
 
-DEVICE void tma_prefetch(const TensorMap& map, BoxCorner at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
-               :
-               : "l"(&map), "r"(at.column), "r"(at.row), "r"(at.matrix));
-}
-
 // Those who wrote the tile call fence_proxy_async() first.
 DEVICE void tma_store(const TensorMap& map, BoxCorner at, const void* shared) {
   asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"

@@ -20,10 +20,11 @@ DEVICE void wgmma_f16(float (&d)[64], const uint32_t (&a)[4], uint64_t b, bool a
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(accumulate)));
 }
 
-// D (64×64) += A · B, where B is 16 whole rows of a tile.
-DEVICE void wgmma_f16_rows(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
+// D (64×64) += A · Bᵀ, or with ROWS += A · B, where B is 16 whole rows of a tile.
+template <bool ROWS>
+DEVICE void wgmma_f16(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" WGMMA_FIRST_32
-               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+               "}, {%32, %33, %34, %35}, %36, 1, 1, 1, %37;"
                : WGMMA_D32(0)
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int(ROWS)));
 }

@@ -45,5 +45,4 @@ template <int PENDING = 0>
 DEVICE void tma_store_wait() {}
 
 DEVICE void tma_store_wait_read() {}
-DEVICE void tma_prefetch(const TensorMap&, BoxCorner) {}
 DEVICE void fence_proxy_global() {}

@@ -24,10 +24,13 @@ DEVICE void wgmma_f16(float (&d)[64], uint64_t a, uint64_t b, bool accumulate) {
   wgmma_f16(d, fragment, b, accumulate);
 }
 
-DEVICE void wgmma_f16_rows(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
+template <bool ROWS>
+DEVICE void wgmma_f16(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
   for (int j = 0; j < 8; ++j) {
     auto element = [&](int k) -> uint32_t {
-      return reinterpret_cast<const uint16_t*>(emu::tile_chunk(b, k, j))[threadIdx.x % 32 / 4];
+      const int g = threadIdx.x % 32 / 4;
+      const uint8_t* chunk = ROWS ? emu::tile_chunk(b, k, j) : emu::tile_chunk(b, 8 * j + g, k / 8);
+      return reinterpret_cast<const uint16_t*>(chunk)[ROWS ? g : k % 8];
     };
     const int k = threadIdx.x % 4 * 2;
     mma_f16(reinterpret_cast<float(&)[4]>(d[4 * j]), a, element(k) | element(k + 1) << 16,

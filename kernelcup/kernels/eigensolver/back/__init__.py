@@ -1,9 +1,11 @@
-"""From the tridiagonal's eigenvectors Z back to the matrix's: Q = H₀H₁… Z.
+"""From the tridiagonal's eigenvectors Z back to the matrix's: Q = H₀H₁… Z, on Hopper.
 
 The reflectors' type sets the precision: fp16 works in fp16 and ends with a Newton–Schulz step; fp32
-works in split precision and needs none.
+works in split precision and needs none. P is n rounded up to 16.
 """
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -11,87 +13,62 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from kernelcup.kernels import jit, tensor_map
-from kernelcup.kernels.eigensolver.back import polish
-from kernelcup.kernels.eigensolver.back.reflect import PANEL, reflect
+from kernelcup.kernels.eigensolver.back.polish import polished
 from kernelcup.kernels.eigensolver.back.residual import relative_residuals
 
-__all__ = ["back_transform", "fold", "relative_residuals"]
+__all__ = ["back_transform", "fold", "folding", "relative_residuals"]
 
-_FOLD = Path(__file__).with_name("fold.cu")
+LARGEST_ON_CHIP = 512
+
+_PANEL, _TILE = 128, 64
 _FOLD_SHARED_BYTES = 100_864
-_ON_CHIP = Path(__file__).with_name("on_chip.cu")
-_ON_CHIP_SHARED_BYTES = 231_424
-_LARGEST_ON_CHIP = 512
-_TILE = 64
-_SWEEP = Path(__file__).with_name("sweep.cu")
+_RING_SHARED_BYTES = 231_424
+_SOURCES = {
+    name: Path(__file__).with_name(f"{name}.cu")
+    for name in ("fold", "on_chip", "sweep", "sweep_split")
+}
 
 
 def fold(reflectors: Tensor, taus: Tensor) -> Tensor:
-    """The part of the work that needs no eigenvectors, and so may run beside their solver.
+    """The part of the work that needs no eigenvectors. It splits fp32 reflectors in place.
 
-    Hₖ = I − taus[k]·v·vᵀ, where v is row k of `reflectors` [B, P, P], zero up to column k.
+    Hₖ = I − taus[k]·v·vᵀ, where v is row k of `reflectors` [B, P, P], zero up to column k. A v that
+    is not zero has a norm between ½ and 16.
     """
-    batch, padded, _ = reflectors.shape
     folded = torch.empty_like(reflectors)
-    kernel = jit.load(_FOLD, "fold", SINGLE=reflectors.dtype == torch.float32)
-    grid = (batch, -(-padded // PANEL.value))
-    kernel.launch(grid, 256, reflectors, taus, folded, padded, shared=_FOLD_SHARED_BYTES)
+    _fold(reflectors, taus, folded)
     return folded
+
+
+@contextlib.contextmanager
+def folding(reflectors: Tensor, taus: Tensor) -> Iterator[Tensor]:
+    """`fold` on a second stream, beside the work in this block. Use the result after the block."""
+    if not reflectors.is_cuda:
+        yield fold(reflectors, taus)
+        return
+    folded = torch.empty_like(reflectors)  # Allocated here, it belongs to the caller's stream.
+    main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+    side.wait_stream(main)
+    try:
+        with torch.cuda.stream(side):
+            _fold(reflectors, taus, folded)
+        yield folded
+    finally:
+        main.wait_stream(side)
 
 
 def back_transform(reflectors: Tensor, folded: Tensor, vectors: Tensor) -> Tensor:
     """Q, fp32 [B, n, n] and column-major. This overwrites `folded` and `vectors` [B, n, n]."""
-    batch, n, _ = vectors.shape
-    rows = _padded_rows(vectors, reflectors.shape[-1])
-    if _fits_on_chip(rows):
-        return _on_chip(rows, reflectors, folded)[:, :n, :n].mT
-    if rows.dtype == torch.float16 and jit.device_limits().capability == (9, 0):
-        _sweep(rows, reflectors, folded)
-    else:
-        reflect(rows, reflectors, folded)
+    n, padded = vectors.shape[-1], reflectors.shape[-1]
+    rows = _padded_rows(vectors, padded)
     if rows.dtype == torch.float32:
-        return rows[:, :n, :n].mT
-    out = rows.new_empty(batch, n, n, dtype=torch.float32)
-    polish.defect(rows, folded)
-    polish.correct(rows, folded, out)
-    return out.mT
-
-
-def _fits_on_chip(rows: Tensor) -> bool:
-    hopper = jit.device_limits().capability == (9, 0)
-    return hopper and rows.dtype == torch.float16 and rows.shape[-1] <= _LARGEST_ON_CHIP
-
-
-def _on_chip(
-    rows: Tensor, reflectors: Tensor, folded: Tensor, laps: Tensor | None = None, **defines: int
-) -> Tensor:
-    batch, padded, _ = rows.shape
-    out = torch.empty_like(rows, dtype=torch.float32)
-    slabs = -(-padded // PANEL.value)
-    groups = min(batch, jit.device_limits().sm_count // slabs)
-    maps = [tensor_map.describe(x, (1, PANEL.value, _TILE)) for x in (rows, reflectors, folded)]
-    kernel = jit.load(_ON_CHIP, "on_chip", TILES=-(-padded // _TILE), **defines)
-    kernel.launch(
-        groups * slabs,
-        384,
-        *maps,
-        folded,
-        out,
-        batch,
-        padded,
-        laps,
-        shared=_ON_CHIP_SHARED_BYTES,
-        cooperative=True,
-    )
-    return out
-
-
-def _sweep(rows: Tensor, reflectors: Tensor, folded: Tensor, **defines: int) -> None:
-    batch, padded, _ = rows.shape
-    blocks = min(batch * -(-padded // PANEL.value), jit.device_limits().sm_count)
-    maps = [tensor_map.describe(x, (1, PANEL.value, _TILE)) for x in (rows, reflectors, folded)]
-    kernel = jit.load(_SWEEP, "sweep", **defines)
-    kernel.launch(blocks, 384, *maps, batch, padded, shared=_ON_CHIP_SHARED_BYTES)
+        _sweep_split(rows, reflectors, folded)
+    elif padded <= LARGEST_ON_CHIP:
+        rows = _on_chip(rows, reflectors, folded)
+    else:
+        _sweep(rows, reflectors, folded)
+        rows = polished(rows, folded)
+    return rows[:, :n, :n].mT
 
 
 def _padded_rows(vectors: Tensor, padded: int) -> Tensor:
@@ -100,3 +77,49 @@ def _padded_rows(vectors: Tensor, padded: int) -> Tensor:
     if vectors.stride() == (padded * padded, 1, padded):
         return vectors.as_strided((batch, padded, padded), (padded * padded, padded, 1))
     return pad(vectors.mT, (0, padded - n, 0, padded - n)).contiguous()
+
+
+def _kernel(name: str, **defines: int) -> jit.Kernel:
+    return jit.load(_SOURCES[name], name, **defines)
+
+
+def _tile_maps(*tensors: Tensor) -> list[bytes]:
+    return [tensor_map.describe(tensor, (1, _PANEL, _TILE)) for tensor in tensors]
+
+
+def _panels(padded: int) -> int:
+    return -(-padded // _PANEL)
+
+
+def _fold(reflectors: Tensor, taus: Tensor, folded: Tensor) -> None:
+    batch, padded, _ = reflectors.shape
+    kernel = _kernel("fold", SINGLE=reflectors.dtype == torch.float32)
+    grid = (batch, _panels(padded))
+    kernel.launch(grid, 256, reflectors, taus, folded, padded, shared=_FOLD_SHARED_BYTES)
+
+
+def _on_chip(rows: Tensor, reflectors: Tensor, folded: Tensor) -> Tensor:
+    batch, padded, _ = rows.shape
+    out = torch.empty_like(rows, dtype=torch.float32)
+    slabs = _panels(padded)
+    blocks = slabs * min(batch, jit.device_limits().sm_count // slabs)
+    arguments = (*_tile_maps(rows, reflectors, folded), folded, out, batch, padded)
+    kernel = _kernel("on_chip", TILES=-(-padded // _TILE))
+    kernel.launch(blocks, 384, *arguments, shared=_RING_SHARED_BYTES, cooperative=True)
+    return out
+
+
+def _sweep(rows: Tensor, reflectors: Tensor, folded: Tensor) -> None:
+    _launch_over_slabs("sweep", rows, *_tile_maps(rows, reflectors, folded))
+
+
+def _sweep_split(rows: Tensor, reflectors: Tensor, folded: Tensor) -> None:
+    padded = rows.shape[-1]
+    halves = reflectors.view(torch.float16), folded.view(torch.float16).view(-1, padded, padded)
+    _launch_over_slabs("sweep_split", rows, rows, *_tile_maps(*halves))
+
+
+def _launch_over_slabs(name: str, rows: Tensor, *arguments: jit.Argument) -> None:
+    batch, padded, _ = rows.shape
+    blocks = min(batch * _panels(padded), jit.device_limits().sm_count)
+    _kernel(name).launch(blocks, 384, *arguments, batch, padded, shared=_RING_SHARED_BYTES)

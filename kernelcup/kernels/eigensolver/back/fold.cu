@@ -13,7 +13,7 @@
 #include "split.cuh"
 
 #ifndef SINGLE
-#define SINGLE 0  // whether V and U are fp32 rather than fp16
+#define SINGLE 0  // whether V is fp32 rather than fp16
 #endif
 
 constexpr int STRIPS = PANEL / 16, THREADS = 32 * STRIPS;
@@ -44,7 +44,7 @@ DEVICE int block_number(int row, int column) { return row * (row + 1) / 2 + colu
 // The panel's tiles, in the order of use: all of them, and then all again.
 struct Stream {
   Tile* tiles;
-  const Element* corner;
+  Element* corner;
   int pitch, width, count;  // the panel has min(width, PANEL) rows
 
   DEVICE void request(int step) const {
@@ -81,6 +81,11 @@ struct Stream {
       split_pair(values[i].z * V_SCALE, values[i].w * V_SCALE, high.y, low.y);
       *reinterpret_cast<uint2*>(&tiles[0][row][part]) = high;
       *reinterpret_cast<uint2*>(&tiles[1][row][part]) = low;
+      if (step >= count && row < width && column < width) {
+        uint2* group = reinterpret_cast<uint2*>(corner + row * pitch + column / 16 * 16);
+        group[threadIdx.x % 4] = high;
+        group[threadIdx.x % 4 + 4] = low;
+      }
     }
     __syncthreads();
     return tiles;
@@ -183,35 +188,32 @@ DEVICE void substitute(const Shared& shared, int strip, Split (&t)[STRIPS]) {
   }
 }
 
-// Writes the strip's 16 rows of one tile of U. `columns` of it lie inside the matrix.
-DEVICE void write_rows(Shared& shared, int strip, const Sums (&u)[TILE / 16], Element* corner,
-                       int pitch, int columns) {
-  constexpr float UNSCALE = 1 / (SPLIT_SCALE * V_SCALE);
+// Writes the strip's 16 rows of one tile of U, of which `columns` lie inside the matrix. For fp32
+// they are split, and the low halves go one matrix further on.
+DEVICE void write_rows(Tile& stage, int strip, const Sums (&u)[TILE / 16], uint16_t* corner, int padded, int columns) {
 #pragma unroll
-  for (int i = 0; i < TILE / 2; i += 2) {
-    const int row = 16 * strip + sum_row(i % 8), column = i / 8 * 16 + sum_column(i % 8);
-    const float* pair = &u[i / 8][i / 4 % 2][i % 4];
-#if SINGLE
-    if (column < columns)
-      *reinterpret_cast<float2*>(corner + row * pitch + column) = make_float2(pair[0] * UNSCALE, pair[1] * UNSCALE);
-#else
-    *reinterpret_cast<uint32_t*>(&shared.outgoing[row][column]) = pack_half2(pair[0] * UNSCALE, pair[1] * UNSCALE);
-#endif
-  }
-#if !SINGLE
-  __syncwarp();
+  for (int half = 0; half <= SINGLE; ++half) {
+    __syncwarp();
 #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const int row = 16 * strip + 4 * i + threadIdx.x % 32 / 8, column = threadIdx.x % 8 * 8;
-    if (column < columns)
-      *reinterpret_cast<uint4*>(corner + row * pitch + column) = *reinterpret_cast<uint4*>(&shared.outgoing[row][column]);
+    for (int part = 0; part < TILE / 16; ++part) {
+      const Split block = split_sums(u[part], 1 / SPLIT_SCALE);
+      stmatrix(&stage[16 * strip + threadIdx.x % 16][16 * part + threadIdx.x % 32 / 16 * 8], half ? block.low : block.high);
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int row = 16 * strip + 4 * i + threadIdx.x % 32 / 8, column = threadIdx.x % 8 * 8;
+      uint16_t* target = corner + (half * padded + row) * padded + column;
+      if (column < columns) *reinterpret_cast<uint4*>(target) = *reinterpret_cast<uint4*>(&stage[row][column]);
+    }
   }
-#endif
 }
 
 // The grid is (batch, panels). U is written only from its panel's first column on.
+// With SINGLE, V and U both leave split, times SPLIT_SCALE: each 16 values of V become their high
+// halves and then their low ones, in place, and `folded` is [batch, half, padded, padded].
 extern "C" __global__ void __launch_bounds__(THREADS, SINGLE ? 1 : 2)
-    fold(const Element* reflectors, const float* taus, Element* folded, int padded) {
+    fold(Element* reflectors, const float* taus, uint16_t* folded, int padded) {
   DYNAMIC_SHARED(memory);
   Shared& shared = *reinterpret_cast<Shared*>(memory);
   // Warps w and w + 4 share a tensor core, so they get a short and a long row of T.
@@ -239,6 +241,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, SINGLE ? 1 : 2)
   __syncthreads();
   if (inside) substitute(shared, strip, t);
 
+  uint16_t* target = folded + corner + (SINGLE ? int64_t(blockIdx.x) * padded * padded : 0);
   for (int step = 0; step < stream.count; ++step) {
     const Tile* tile = stream.take(stream.count + step);
     if (!inside) continue;
@@ -250,6 +253,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, SINGLE ? 1 : 2)
       for (int part = 0; part < TILE / 16; ++part)
         add_product<true, SINGLE>(u[part], t[d], load_block<true>(tile, strip - d, 16 * part));
     }
-    write_rows(shared, strip, u, folded + corner + step * TILE, padded, width - step * TILE);
+    write_rows(shared.outgoing, strip, u, target + step * TILE, padded, width - step * TILE);
   }
 }

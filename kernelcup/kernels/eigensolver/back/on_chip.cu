@@ -18,13 +18,6 @@
 #ifndef TILES
 #define TILES 8  // in a row
 #endif
-#ifndef PREFETCH
-#define PREFETCH 1
-#endif
-#ifndef LAPS
-#define LAPS 0
-#endif
-#define LAP(i) if (LAPS && threadIdx.x % 128 == 0) { const int now = clock(); laps[(blockIdx.x * 2 + threadIdx.x / 128) * 4 + i] += now - then; then = now; }
 
 constexpr int SLABS = (TILES + 1) / 2, STAGES = 14 - TILES;
 
@@ -180,7 +173,7 @@ DEVICE void correct(Shared& shared, Ring<STAGES>& ring, const Operand<PANEL> (&e
 // y, v and u map the eigenvectors, the reflectors and `folded`. The grid is a multiple of SLABS.
 extern "C" __global__ void __launch_bounds__(384, 1)
     on_chip(const __grid_constant__ TensorMap y, const __grid_constant__ TensorMap v,
-            const __grid_constant__ TensorMap u, uint16_t* folded, float* out, int batch, int padded, int* laps) {
+            const __grid_constant__ TensorMap u, uint16_t* folded, float* out, int batch, int padded) {
   DYNAMIC_SHARED(memory);
   Shared& shared = *reinterpret_cast<Shared*>(align_for_tiles(memory));
   Ring<STAGES> ring{shared.ring, shared.full, shared.empty};
@@ -203,26 +196,16 @@ extern "C" __global__ void __launch_bounds__(384, 1)
         feed_polish(ring, y, matrix, slab, slab_flags(folded, matrix, padded));
       }
     if (threadIdx.x == 288)
-      for (int matrix = first, parity = 0; matrix < batch; matrix += step, parity ^= 1) {
+      for (int matrix = first, parity = 0; matrix < batch; matrix += step, parity ^= 1)
         move_slab(shared, y, matrix, slab, parity, slab_flags(folded, matrix, padded));
-        // The ring is too short to hide HBM, so each block calls a panel of the next matrix to L2.
-        for (int tile = 2 * slab; PREFETCH && tile < TILES && matrix + step < batch; ++tile) {
-          tma_prefetch(v, {matrix + step, slab * PANEL, tile * TILE});
-          tma_prefetch(u, {matrix + step, slab * PANEL, tile * TILE});
-        }
-      }
   } else {
     raise_registers_to<232>();
-    int then = LAPS ? clock() : 0;
     for (int matrix = first, parity = 0; matrix < batch; matrix += step, parity ^= 1) {
       Operand<PANEL> e[SLABS];
       reflect(shared, ring, group, parity);
-      LAP(0)
       defect(shared, ring, group, parity, e);
-      LAP(1)
       float* rows = out + (int64_t(matrix) * padded + slab * PANEL) * padded;
       correct(shared, ring, e, rows, padded - slab * PANEL, padded);
-      LAP(2)
     }
   }
 }

@@ -147,7 +147,6 @@ def relative_residuals(
     values: Tensor,
     vectors: Tensor,
     wanted: Tensor | None = None,
-    config: tuple[int, ...] | None = None,
 ) -> Tensor:
     """‖AQ − QL‖₁ / ‖A‖₁ for each matrix [B]: infinite in place of NaN, and 0 where not `wanted`.
 
@@ -155,7 +154,7 @@ def relative_residuals(
     fp16's range. `values` [B, n] are those of `a` itself, and `vectors` may have any strides.
     """
     batch, n, _ = a.shape
-    tile, depth, stages, warps = config or ((128, 32, 3, 8) if n > 384 else (64, 32, 3, 4))
+    tile, warps = (128, 8) if n > 384 else (64, 4)
     tiles = triton.cdiv(n, tile)
     sums, out = a.new_empty(batch, tiles + 1, n), a.new_empty(batch)
     if values.stride(1) != 1:
@@ -165,9 +164,10 @@ def relative_residuals(
     programs = min(batch * tiles * (tiles + 1), jit.device_limits().sm_count * (128 // tile) ** 2)
     _partial_sums[(programs,)](
         *(a, scales, values, vectors, wanted, sums, batch, n, values.stride(0), *vectors.stride()),
-        *(tile, depth),
+        TILE=tile,
+        DEPTH=32,
         num_warps=warps,
-        num_stages=stages,
+        num_stages=3,
     )
     _worst[(batch,)](sums, wanted, out, n, tiles, 1024, num_warps=8)
     return out

@@ -111,7 +111,7 @@ DEVICE void start_update(float (&sums)[TILE / 2], const Operand<PANEL>& weights,
   const uint64_t right = tile_descriptor(tile);
   wgmma_fence();
 #pragma unroll
-  for (int k = 0; k < PANEL / 16; ++k) wgmma_f16_rows(sums, weights[k], right + 128 * k);
+  for (int k = 0; k < PANEL / 16; ++k) wgmma_f16<true>(sums, weights[k], right + 128 * k);
   wgmma_commit();
 }
 
