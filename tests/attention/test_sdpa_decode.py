@@ -10,7 +10,7 @@ from kernelcup.kernels.attention.decode import decode
 from kernelcup.kernels.attention.tuning import DecodeTuning
 
 TUNING = DecodeTuning(warps=2, stages=2, blocks_per_sm=1)
-SPLIT = (3, 6, 2, 5, 333, 104)  # four blocks to a cluster
+SPLIT = (3, 6, 2, 5, 333, 104)  # five blocks to a key head
 WHOLE = (3, 16, 1, 1, 101, 64)
 
 
@@ -44,8 +44,9 @@ def test_decode_reads_nothing_outside_its_views_and_lengths(kernel_device, draw,
     assert_right(data, decode(Call(q, k, v, None, wild), TUNING))
 
 
+@pytest.mark.gpu  # The emulator would copy all 4 GB.
 @pytest.mark.parametrize("axis", [0, 1, 2])
-def test_decode_offsets_past_two_to_the_31(kernel_device, draw, assert_right, axis):
+def test_decode_offsets_past_two_to_the_31(draw, assert_right, axis):
     q, k, v, *_ = data = draw((3, 3, 3, 1, 3, 16), dtype="fp16")
     strides = [144, 48, 16, 1]
     strides[axis] = 2**30 + 1024

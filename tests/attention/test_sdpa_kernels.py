@@ -7,7 +7,6 @@ import math
 
 import pytest
 import torch
-from triton.runtime import interpreter
 
 from kernelcup.kernels.attention.call import Call
 from kernelcup.kernels.attention.flash import flash
@@ -15,11 +14,13 @@ from kernelcup.kernels.attention.mask_bits import mask_bits
 from kernelcup.kernels.attention.packed import can_pack, packed
 from kernelcup.kernels.attention.tuning import FlashTuning, PackedTuning
 
+pytestmark = pytest.mark.usefixtures("kernel_device")
+
 SMALL_TILES = FlashTuning(rows=16, keys=32, warps=4, stages=2, programs_per_sm=1)
 KERNELS = {
     "packed": (lambda call: packed(call, PackedTuning(heads=4)), (5, 6, 3, 13, 27, 24)),
-    "flash": (lambda call: flash(call, SMALL_TILES, sm_count=1), (3, 3, 1, 21, 70, 24)),
-    "split": (lambda call: flash(call, SMALL_TILES, sm_count=99), (3, 2, 1, 2, 790, 24)),
+    "flash": (lambda call: flash(call, SMALL_TILES), (3, 3, 1, 21, 70, 24)),
+    "split": (lambda call: flash(call, SMALL_TILES), (3, 2, 1, 2, 790, 24)),
 }
 OPTIONS = [
     {"dtype": "fp32"},
@@ -30,18 +31,6 @@ OPTIONS = [
     {"dtype": "fp32", "masking": "ragged", "causal": True, "values": "peaked"},
     {"dtype": "fp16", "values": "rising"},
 ]
-
-
-@pytest.fixture(autouse=True)
-def _loop_bounds_in_the_interpreter(monkeypatch):
-    """Triton 3.6 calls int() on a one-element array there, which NumPy 2.4 refuses."""
-    patch_tensor = interpreter._patch_lang_tensor
-
-    def patched(tensor, scope):
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
-
-    monkeypatch.setattr(interpreter, "_patch_lang_tensor", patched)
 
 
 @pytest.mark.parametrize(
@@ -76,7 +65,8 @@ def test_offsets_past_two_to_the_31(draw, assert_right, name, axis):
     data = draw((3, 3, 3, 3, 3, 16), dtype="fp16")
     strides = [144, 48, 16, 1]
     strides[axis] = 2**30 + 1024  # fits 32 bits, but twice it does not
-    memory = data[0].new_empty(2**31 + 4096)  # On the CPU, untouched pages cost nothing.
+    # On the CPU untouched pages cost nothing, and the emulator would fill those of torch.empty.
+    memory = data[0].new_zeros(0).resize_(2**31 + 4096)
     q, k, v = (
         memory.as_strided(x.shape, strides, 512 * i).copy_(x) for i, x in enumerate(data[:3])
     )

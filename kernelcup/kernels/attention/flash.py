@@ -1,19 +1,18 @@
-"""Flash attention in Triton, with split keys: the decoding kernel, and the one for any other shape.
+"""Flash attention in Triton, with split keys: the kernel for whatever the others don't take.
 
 A program takes a tile of rows and streams one range of the keys past it. The rows are the queries
 of all the heads that share a key head, so grouped heads read K and V once. Where that leaves SMs
-idle, as in decoding, the keys are split over more programs and merge.py joins their results. A
+idle, as in decoding, the keys are split over more programs and merge.cu joins their results. A
 range ends at its element's length, so the keys past it are never read.
 """
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.merge import MAX_SPLITS, merge
+from kernelcup.kernels.attention.merge import merge, new_partials
 from kernelcup.kernels.attention.tiles import key_limit, offset, tile_size
 from kernelcup.kernels.attention.tuning import FlashTuning
 
@@ -93,7 +92,7 @@ def _flash(
 
     vector = (element.to(tl.int64) * q_len + query) * (kv_heads * GROUP) + head
     if SPLIT:
-        part = out + (vector * splits + split) * (COLUMNS + 4)
+        part = out + (vector * splits + split) * (COLUMNS + 4)  # see partial.cuh
         tl.store(part + column, result, query < q_len)
         tl.store(part + COLUMNS, largest, query < q_len)
         tl.store(part + COLUMNS + 1, total, query < q_len)
@@ -101,7 +100,7 @@ def _flash(
         tl.store(out + vector * DIM + column, result / tl.where(total == 0, 1.0, total), in_q)
 
 
-def flash(call: Call, tuning: FlashTuning, sm_count: int | None = None) -> Tensor:
+def flash(call: Call, tuning: FlashTuning) -> Tensor:
     q, k, v, mask, kv_lengths, causal, _ = call
     batch, q_len, heads, dim = q.shape
     _, kv_len, kv_heads, _ = k.shape
@@ -111,16 +110,13 @@ def flash(call: Call, tuning: FlashTuning, sm_count: int | None = None) -> Tenso
     rows = min(tuning.rows, tile_size(q_len * group))
     programs = batch * kv_heads * -(-q_len * group // rows)
 
-    wanted = tuning.programs_per_sm * (sm_count or jit.device_limits(q.device).sm_count) // programs
+    wanted = tuning.programs_per_sm * jit.device_limits(q.device).sm_count // programs
     # With four keys to each row, a split's partial results stay smaller than its keys.
-    splits = max(1, min(wanted, kv_len // max(MIN_SPLIT_KEYS, 4 * q_len * group), MAX_SPLITS))
+    splits = max(1, min(wanted, kv_len // max(MIN_SPLIT_KEYS, 4 * q_len * group)))
     split_keys = -(-kv_len // (splits * tuning.keys)) * tuning.keys
     splits = -(-kv_len // split_keys)
 
-    if splits > 1:
-        target = q.new_empty((batch * q_len * heads, splits, columns + 4), dtype=torch.float32)
-    else:
-        target = q.new_empty(q.shape)
+    target = new_partials(q, splits, columns) if splits > 1 else q.new_empty(q.shape)
     _flash[(programs * splits,)](
         q,
         k,

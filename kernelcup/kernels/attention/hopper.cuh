@@ -70,6 +70,12 @@ DEVICE void pin(float (&values)[N]) {
   for (int i = 0; i < N; ++i) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+template <int N>
+DEVICE void pin(uint32_t (&fragments)[N][4]) {
+#pragma unroll
+  for (int i = 0; i < 4 * N; ++i) asm volatile("" : "+r"(fragments[i / 4][i % 4])::"memory");
+}
+
 // Waits until at most PENDING committed groups are under way; `result` must be of an earlier one.
 template <int PENDING, int N>
 DEVICE void wgmma_wait(float (&result)[N]) {

@@ -218,8 +218,7 @@ struct Consumer {
     if (TAKE_TURNS) barrier_arrive(TURN_BARRIERS + (warpgroup + 1) % CONSUMERS, 256);
   }
 
-  DEVICE void wait_for_stage() {
-    mbarrier_wait(&shared.full[ring.stage], ring.parity);
+  DEVICE void take_turn() {
     if (TAKE_TURNS) barrier_sync(TURN_BARRIERS + warpgroup, 256);
   }
 
@@ -234,7 +233,7 @@ struct Consumer {
         mask_words[half] = __ldg(p.mask_bits + mask_row * words + key / KEYS * 4 + lane % 4);
       }
     }
-    wait_for_stage();
+    take_turn();
     start_scores();
     if (WITH_OUTPUT) start_output();
     pass_turn();
@@ -247,11 +246,22 @@ struct Consumer {
     ring.advance();
   }
 
-  DEVICE void keep_weights() {
-    softmax.accept();
+  // Goes right after the exponentials: its branch keeps the wait for P·V from moving ahead of them.
+  DEVICE void wait_for_next_stage() {
+    Ring next = ring;
+    next.advance();
+    pin(scores);
+    mbarrier_wait(&shared.full[next.stage], next.parity);
+    pin(scores);
+  }
+
+  // Returns false if they may be out of range.
+  DEVICE bool pack_weights(float zero = 0) {
 #pragma unroll
     for (int i = 0; i < KEYS / 4; ++i)
       weights[i / 4][i % 4] = pack_pair(scores[2 * i], scores[2 * i + 1]);
+    pin(weights);
+    return softmax.add_up(scores, zero);
   }
 
   // Whether all of the item's rows see every key of this tile.
@@ -276,6 +286,7 @@ struct Consumer {
     softmax = Softmax();
     softmax.recentre(scores, p.scale, shrink);
     softmax.exponentiate(scores, p.scale);
+    wait_for_next_stage();
   }
 
   template <bool HIDING>
@@ -283,10 +294,13 @@ struct Consumer {
     __builtin_assume(key > 0);
     start_step(item, key);
     if (HIDING) hide_keys(item, key);
-    const bool in_range = softmax.exponentiate<HIDING ? 0 : POLYNOMIAL>(scores, p.scale);
-    const bool again = warpgroup_any(VOTE_BARRIERS + warpgroup, !in_range);
+    softmax.exponentiate<HIDING ? 0 : POLYNOMIAL>(scores, p.scale);
+    wait_for_next_stage();
     wgmma_wait<0>(out);
-    if (__builtin_expect(again, false)) {
+    // A zero that depends on P·V holds the sum back until here. Mixed in with the exponentials,
+    // each addition would stall the warp for the latency of the special-function unit.
+    const bool in_range = pack_weights(fminf(fabsf(out[0]), 0));
+    if (__builtin_expect(warpgroup_any(VOTE_BARRIERS + warpgroup, !in_range), false)) {
       start_scores();
       wgmma_wait<0>(scores);
       if (HIDING) hide_keys(item, key);
@@ -295,9 +309,10 @@ struct Consumer {
       softmax.exponentiate(scores, p.scale);
 #pragma unroll
       for (int i = 0; i < HEAD_DIM / 2; ++i) out[i] *= shrink[i / 2 % 2];
+      pack_weights();
     }
     release_stage();
-    keep_weights();
+    softmax.accept();
   }
 
   // Neighbouring lanes swap pairs, so that a row's four lanes write whole 32-byte sectors.
@@ -325,12 +340,14 @@ struct Consumer {
     if (warpgroup == CONSUMERS - 1) pass_turn();
     Item item = shared.item(0);  // the grid has no more clusters than there are tickets
     load_q(0);
+    mbarrier_wait(&shared.full[0], 0);
     start_step<false>(item, item.first_key());
     restart_softmax(item);
     release_stage();
 
     for (int count = 1;; ++count) {
-      keep_weights();
+      pack_weights();
+      softmax.accept();
 #pragma unroll
       for (int i = 0; i < HEAD_DIM / 2; ++i) out[i] = 0;
       pin(out);
@@ -351,7 +368,7 @@ struct Consumer {
       store_output(item, normaliser);
       item = next;
     }
-    wait_for_stage();
+    take_turn();
     start_output();
     if (warpgroup < CONSUMERS - 1) pass_turn();
     wgmma_wait<0>(out);

@@ -7,14 +7,20 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from kernelcup.kernels import jit
-from kernelcup.kernels.attention import tensor_map
+from kernelcup.kernels import jit, tensor_map
 from kernelcup.kernels.attention.call import Call
 from kernelcup.kernels.attention.mask_bits import KEYS, mask_bits
 from kernelcup.kernels.attention.tuning import PREFILL, PrefillTuning
 
 SOURCE = Path(__file__).with_name("prefill.cu")
+PANEL_COLUMNS = 64  # 128 bytes, the widest row that TMA swizzles
 _BARRIER_BYTES = 1024  # room for the items and barriers behind the tiles
+
+
+def _suits_tma(tensor: Tensor) -> bool:
+    """TMA needs 16-byte alignment throughout, and cannot broadcast."""
+    batch, row, head, _ = tensor.stride()
+    return (tensor.data_ptr() | 2 * (batch | row | head)) % 16 == 0 and min(batch, row, head) > 0
 
 
 def can_prefill(call: Call) -> bool:
@@ -27,7 +33,7 @@ def can_prefill(call: Call) -> bool:
         and dim % 8 == 0
         and call.logit_scale > 0  # the kernel finds a row's maximum before it scales
         and jit.device_limits(q.device).capability == (9, 0)
-        and all(map(tensor_map.can_describe, (q, k, v)))
+        and all(map(_suits_tma, (q, k, v)))
     )
 
 
@@ -82,9 +88,9 @@ def prefill(call: Call, tuning: PrefillTuning | None = None) -> Tensor:
     kernel.launch(
         min(items, resident),
         threads,
-        tensor_map.describe(q, rows),
-        tensor_map.describe(k, KEYS // cluster),
-        tensor_map.describe(v, KEYS // cluster),
+        tensor_map.describe(q, (1, rows, 1, PANEL_COLUMNS)),
+        tensor_map.describe(k, (1, KEYS // cluster, 1, PANEL_COLUMNS)),
+        tensor_map.describe(v, (1, KEYS // cluster, 1, PANEL_COLUMNS)),
         out,
         None if mask is None else mask_bits(mask, causal),
         kv_lengths,

@@ -3,8 +3,8 @@
 //
 // Softmax is the same whatever is subtracted from a row, so the subtrahend need not be the row's
 // maximum: it only has to keep exp() in range. `exponentiate` therefore reuses the last one, and
-// saves the maximum, its shuffles and the rescaling of the output. It reports when that was not
-// safe, and the caller then computes the scores again and calls `recentre` first.
+// saves the maximum, its shuffles and the rescaling of the output. `add_up` reports when that was
+// not safe, and the caller then computes the scores again and calls `recentre` first.
 #pragma once
 #include "warp.cuh"
 
@@ -45,10 +45,10 @@ struct Softmax {
     }
   }
 
-  // Turns scores into weights. Returns false if one of them may be too large.
+  // Turns scores into weights.
   // Every BYPASS-th value bypasses the special-function unit; no score may then be -inf.
   template <int BYPASS = 0, int N>
-  DEVICE bool exponentiate(float (&scores)[N], float scale) {
+  DEVICE void exponentiate(float (&scores)[N], float scale) const {
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const int row = i / 2 % 2;
@@ -56,8 +56,17 @@ struct Softmax {
         scores[i] = polynomial_exp2(scores[i], scale, centre[row]);
       else
         scores[i] = approx_exp2(fmaf(scores[i], scale, -centre[row]));
-      tile_sum[row] = i == 2 * row ? scores[i] : tile_sum[row] + scores[i];
     }
+  }
+
+  // Returns false if one of the weights may be too large.
+  template <int N>
+  DEVICE bool add_up(const float (&weights)[N], float zero) {
+    float parts[4] = {zero, zero, zero, zero};
+#pragma unroll
+    for (int i = 0; i < N; ++i) parts[i % 4] += weights[i];
+    tile_sum[0] = parts[0] + parts[1];
+    tile_sum[1] = parts[2] + parts[3];
     return tile_sum[0] + tile_sum[1] <= LARGEST_WEIGHT;
   }
 

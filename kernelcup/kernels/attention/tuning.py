@@ -32,13 +32,13 @@ class FlashTuning:
 
 @dataclass(frozen=True)
 class PackedTuning:
-    heads: int = 1  # to a program, each with a warp of its own
+    heads: int = 4  # to a program, each with a warp of its own
 
 
-PREFILL = {64: PrefillTuning(stages=6), 128: PrefillTuning(stages=3)}
-DECODE = DecodeTuning(warps=4, stages=3, blocks_per_sm=1)
+PREFILL = {64: PrefillTuning(stages=6, take_turns=False), 128: PrefillTuning(stages=3)}
+DECODE = DecodeTuning(warps=4, stages=2, blocks_per_sm=2)
 # Unequal lengths need small pieces to keep every SM busy to the end.
-RAGGED_DECODE = DecodeTuning(warps=4, stages=3, blocks_per_sm=8)
+RAGGED_DECODE = DecodeTuning(warps=4, stages=2, blocks_per_sm=16, evict_first=False)
 FLASH = FlashTuning(rows=64, keys=64, warps=4, stages=2)
 # For heads of over 256 bytes: small enough for the 99 KB of shared memory of consumer cards.
 WIDE_FLASH = FlashTuning(rows=16, keys=16, warps=4, stages=2)

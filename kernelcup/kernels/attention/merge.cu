@@ -1,0 +1,44 @@
+// Joins the partial results of split keys. A block takes one query of one head; each of its SLICES
+// groups of threads takes every SLICES-th split, so that all the loads are under way at once.
+//
+// Defines: QUADS, SLICES, and OUTPUT (0 for bf16, 1 for fp16, 2 for fp32).
+#include "half.cuh"
+#include "partial.cuh"
+
+DEVICE void store(void* out, int64_t index, float value) {
+  if (OUTPUT == 0) static_cast<uint16_t*>(out)[index] = uint16_t(pack_bfloat2(value, 0));
+  if (OUTPUT == 1) static_cast<uint16_t*>(out)[index] = float_to_half(value);
+  if (OUTPUT == 2) static_cast<float*>(out)[index] = value;
+}
+
+extern "C" __global__ __launch_bounds__(QUADS* SLICES) void merge(const Partial<QUADS>* partials,
+                                                                  void* out, int splits, int dim) {
+  DYNAMIC_SHARED(memory);
+  Partial<QUADS>* slices = reinterpret_cast<Partial<QUADS>*>(memory);
+  const int quad = threadIdx.x % QUADS, slice = threadIdx.x / QUADS;
+  const int64_t vector = blockIdx.x;
+  wait_for_previous_kernel();
+
+  Joined mine;
+  for (int first = slice; first < splits; first += 8 * SLICES) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int split = first + i * SLICES;
+      // Loading a real split and then dropping it keeps the loads free of branches.
+      Joined added = mine;
+      added.add(partials[vector * splits + min(split, splits - 1)], quad);
+      if (split < splits) mine = added;
+    }
+  }
+  mine.store(slices[slice], quad);
+  __syncthreads();
+  if (slice > 0) return;
+
+#pragma unroll
+  for (int other = 1; other < SLICES; ++other) mine.add(slices[other], quad);
+  const float4 done = mine.normalised();
+  const float columns[4] = {done.x, done.y, done.z, done.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    if (4 * quad + i < dim) store(out, vector * dim + 4 * quad + i, columns[i]);
+}

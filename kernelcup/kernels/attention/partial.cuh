@@ -1,0 +1,47 @@
+// The attention of one query over a part of the keys, and how such parts add up.
+#pragma once
+#include "approximate.cuh"
+
+struct __align__(8) Weight {
+  // The base-2 logit that the weights are relative to. It starts finite, so that a part with no
+  // visible key is free of inf - inf.
+  float largest = -3e38f;
+  float total = 0;
+};
+
+// 4 × WIDTH + 4 floats. merge.py allocates these, and flash.py writes them too.
+template <int WIDTH>
+struct Partial {
+  float4 values[WIDTH];  // weighted, and not yet divided by the total
+  Weight weight;
+};
+
+// A running sum of four columns of several Partials.
+struct Joined {
+  float4 sum = make_float4(0, 0, 0, 0);
+  Weight weight;
+
+  template <int WIDTH>
+  DEVICE void add(const Partial<WIDTH>& part, int quad) {
+    const float4 value = part.values[quad];
+    const Weight other = part.weight;
+    const float largest = fmaxf(weight.largest, other.largest);
+    const float mine = approx_exp2(weight.largest - largest);
+    const float theirs = approx_exp2(other.largest - largest);
+    sum = make_float4(sum.x * mine + value.x * theirs, sum.y * mine + value.y * theirs,
+                      sum.z * mine + value.z * theirs, sum.w * mine + value.w * theirs);
+    weight = {largest, weight.total * mine + other.total * theirs};
+  }
+
+  template <int WIDTH>
+  DEVICE void store(Partial<WIDTH>& part, int quad) const {
+    part.values[quad] = sum;
+    if (quad == 0) part.weight = weight;
+  }
+
+  // Zero for a query with nothing to attend to.
+  DEVICE float4 normalised() const {
+    const float factor = weight.total == 0 ? 0 : 1 / weight.total;
+    return make_float4(sum.x * factor, sum.y * factor, sum.z * factor, sum.w * factor);
+  }
+};
