@@ -61,7 +61,7 @@ def test_blocks_that_take_several_tiles(backend):
 @pytest.mark.parametrize("split", [2, 3, 8])
 def test_k_split_unevenly_over_a_cluster(split):
     operands = product.Operands(*generate(37, 130, 1376, seed=4, junk=True))
-    plan = widen.Plan(64, 128, stages=4, split=split)
+    plan = widen.Plan(64, 128, a_stages=3, b_stages=2, split=split)
     out = widen.multiply(product.describe(operands, torch.bfloat16), operands, plan)
     PROBLEM.assert_right(operands, out)
 

@@ -19,3 +19,13 @@ DEVICE uint32_t mul_bfloat2(uint32_t a, uint32_t b) {
   asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(0x80008000u));
   return d;
 }
+
+// Sixteen values that are read once. The surrounding 256 bytes come into L2 with them, which suits
+// DRAM, and are the first to leave it.
+DEVICE uint4 load_once(const uint8_t* source) {
+  uint4 v;
+  asm volatile("ld.global.cs.L2::256B.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(source));
+  return v;
+}

@@ -102,11 +102,19 @@ DEVICE void cp_async_bulk_multicast(void* shared, const void* global, uint32_t b
       : "memory");
 }
 
+// How L2 is to treat a load: data that is read once should not push out anything else.
+DEVICE uint64_t l2_policy(bool read_once) {
+  uint64_t first, normal;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+  asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+  return read_once ? first : normal;
+}
+
 // cp_async16 that also brings the surrounding 256 bytes into L2.
-DEVICE void cp_async16_ahead(void* shared, const void* global, bool inside) {
-  asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16, %2;"
+DEVICE void cp_async16_ahead(void* shared, const void* global, bool inside, uint64_t policy) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::256B [%0], [%1], 16, %2, %3;"
                :
-               : "r"(shared_address(shared)), "l"(global), "r"(inside ? 16 : 0)
+               : "r"(shared_address(shared)), "l"(global), "r"(inside ? 16 : 0), "l"(policy)
                : "memory");
 }
 

@@ -75,10 +75,10 @@ def choose_plan(n: int, num_experts: int, limits: jit.DeviceLimits) -> Plan:
         return Plan(blocks=1, threads=512, items=4)
     if limits.capability >= (9, 0) and n <= 65536:
         items = 2 if n <= 16384 else 4 if n <= 32768 else 8
-        return Plan(blocks=-(-n // (1024 * items)), threads=1024, items=items, clusters=8)
-    # Every block reads the whole table of counts, so that is kept smaller than the ids.
-    blocks = min(limits.sm_count, -(-n // 4096), max(1, n // num_experts))
-    return Plan(blocks=blocks, threads=1024, items=4, launches=2)
+        return Plan(blocks=-(-n // (512 * items)), threads=512, items=items, clusters=4)
+    # Every block reads the whole table of counts, so that is kept short, and smaller than the ids.
+    blocks = min(64 if n <= 2**21 else limits.sm_count, -(-n // 8192), max(1, n // num_experts))
+    return Plan(blocks=blocks, threads=1024, items=8, launches=2)
 
 
 def launch(ids: torch.Tensor, num_experts: int, block_size: int, plan: Plan) -> Aligned:

@@ -24,166 +24,190 @@
 
 constexpr int WARPS = THREADS / 32;
 constexpr uint32_t ONES = 0x01010101u, SIGNS = 0x80808080u;
-constexpr uint32_t E4M3_SIXTEEN = 0x58, E4M3_NAN = 0x7f;
+constexpr int E4M3_SIXTEEN = 0x58, E4M3_NAN = 0x7f;
 // Keeps the product of a row's factor and a column's a normal fp32.
 constexpr int EXPONENT_LIMIT = 63;
 
-// level[c] becomes the mean exponent of block c over A's first 128 rows, less that of block 0.
-DEVICE void find_levels(int* level, const uint8_t* a_scale, int m, int k) {
-  const int lane = threadIdx.x % 32, k_tiles = ceil_div(k, 128);
-  for (int tile = threadIdx.x / 32; tile < k_tiles; tile += WARPS) {
-    const Words<uint4> rows{reinterpret_cast<const uint4*>(a_scale)[32 * tile + lane]};
-    uint32_t even = 0, odd = 0;  // two sums of 16 bits each
+// The sum over A's first 128 rows of the exponents of block 4·tile + lane mod 4.
+DEVICE int exponent_sum(const uint8_t* a_scale, int tile, int m) {
+  const int lane = threadIdx.x % 32;
+  const Words<uint4> rows{__ldg(reinterpret_cast<const uint4*>(a_scale) + 32 * tile + lane)};
+  uint32_t even = 0, odd = 0;  // two sums of 16 bits each
 #pragma unroll
-    for (int i = 0; i < 4; i++)
-      if (lane + 32 * i < m)
-        even += rows.word[i] & 0x00ff00ffu, odd += rows.word[i] >> 8 & 0x00ff00ffu;
-    even = __reduce_add_sync(FULL_WARP, even), odd = __reduce_add_sync(FULL_WARP, odd);
-    if (lane < 4) level[4 * tile + lane] = (lane % 2 ? odd : even) >> lane / 2 * 16 & 0xffff;
+  for (int i = 0; i < 4; i++)
+    if (lane + 32 * i < m)
+      even += rows.word[i] & 0x00ff00ffu, odd += rows.word[i] >> 8 & 0x00ff00ffu;
+  even = __reduce_add_sync(FULL_WARP, even), odd = __reduce_add_sync(FULL_WARP, odd);
+  return (lane % 2 ? odd : even) >> (lane & 2) * 8 & 0xffff;
+}
+
+// level[c] becomes the mean exponent of block c, less that of block 0.
+DEVICE void find_levels(int* level, const uint8_t* a_scale, int m, int k) {
+  const int lane = threadIdx.x % 32, first = __shfl_sync(FULL_WARP, exponent_sum(a_scale, 0, m), 0);
+#pragma unroll 1
+  for (int tile = threadIdx.x / 32; tile < ceil_div(k, 128); tile += WARPS) {
+    const float mean = __fdividef(exponent_sum(a_scale, tile, m) - first, min(m, 128));
+    if (lane < 4) level[4 * tile + lane] = __float2int_rn(mean);
   }
-  __syncthreads();
-  const int first = level[0];
-  __syncthreads();
-  for (int c = threadIdx.x; c < 4 * k_tiles; c += THREADS)
-    level[c] = __float2int_rn(float(level[c] - first) / min(m, 128));
   __syncthreads();
 }
 
-struct Rounded {
-  uint32_t four;
-  float loss;
-};
-
 // Four values divided by 2^shift, where some are zero or NaN or become subnormal.
-__device__ __noinline__ Rounded round_down_to_subnormals(uint32_t four, int shift) {
-  Rounded result{four & SIGNS, 0};
-  const float divisor = __int_as_float((127 - min(shift, 100)) << 23);
+DEVICE uint32_t round_to_subnormals(uint32_t four, int shift, float& loss) {
+  uint32_t result = four & SIGNS;
+  const float divisor = __int_as_float((127 + 9 - min(shift, 100)) << 23);
 #pragma unroll
   for (int byte = 0; byte < 32; byte += 8) {
-    uint32_t magnitude = four >> byte & 0x7f;
-    if (magnitude == E4M3_NAN) result.loss = INFINITY;
+    const uint32_t magnitude = four >> byte & 0x7f;
     // An fp32 with these exponent and mantissa bits is the e4m3 value times 2⁻¹²⁰.
-    const float in_last_places = __uint_as_float(magnitude << 20) * 0x1p120f * 512 * divisor;
-    if (in_last_places < 8) {
-      magnitude = __float2int_rn(in_last_places);
-      result.loss += fabsf(in_last_places - magnitude) / 512;
-    } else {
-      magnitude -= 8 * shift;
-    }
-    result.four |= magnitude << byte;
+    const float in_last_places = __uint_as_float(magnitude << 20) * 0x1p120f * divisor;
+    const float rounded = in_last_places + 0x1p23f;  // an integer, in the low bits
+    const bool subnormal = in_last_places < 8;
+    loss += magnitude == E4M3_NAN ? INFINITY
+            : subnormal           ? fabsf(rounded - 0x1p23f - in_last_places) / 512
+                                  : 0;
+    result |= (subnormal ? __float_as_uint(rounded) & 15 : magnitude - 8 * shift) << byte;
   }
   return result;
 }
 
-struct RowCensus {
+struct Census {
   float loss = 0;
   uint32_t large = 0, any_bits = 0;
 };
 
-DEVICE uint4 fold_piece(uint4 values, int shift, RowCensus& census) {
-  Words<uint4> w{values};
+DEVICE uint4 fold_piece(uint4 values, int shift, Census& census) {
+  // Adding to seven-bit magnitudes carries into the sign's place: four comparisons at once.
   const uint32_t lowering = 8 * min(shift, 15) * ONES;
+  const uint32_t to_normal = SIGNS - 8 * ONES - lowering;
+  const uint32_t to_large = max(0x80 - E4M3_SIXTEEN - 8 * shift, 0) * ONES;
+  const auto stay_normal = [&](uint32_t four) {
+    const uint32_t magnitudes = four & ~SIGNS, nan = magnitudes + ONES;
+    return (magnitudes + to_normal) & ~nan & SIGNS;
+  };
+  const Words<uint4> w{values};
+  uint32_t normal = SIGNS, large = 0;
 #pragma unroll
   for (int i = 0; i < 4; i++) {
-    // Adding to seven-bit magnitudes carries into the sign's place: four comparisons at once.
-    const uint32_t magnitudes = w.word[i] & ~SIGNS;
-    const uint32_t stays_normal = magnitudes + (SIGNS - 8 * ONES - lowering),
-                   is_nan = magnitudes + ONES;
-    if ((stays_normal & ~is_nan & SIGNS) == SIGNS) {
-      w.word[i] -= lowering;
-    } else if (magnitudes) {
-      const Rounded rounded = round_down_to_subnormals(w.word[i], shift);
-      w.word[i] = rounded.four, census.loss += rounded.loss;
-    }
-    census.any_bits |= magnitudes;
-    census.large += __popc(((w.word[i] & ~SIGNS) + (0x80 - E4M3_SIXTEEN) * ONES) & SIGNS);
+    normal &= stay_normal(w.word[i]);
+    large += (((w.word[i] & ~SIGNS) + to_large) & SIGNS) >> i;
+    census.any_bits |= w.word[i];
   }
-  return w.value;
+  census.large += __popc(large);
+  if (normal == SIGNS)
+    return make_uint4(values.x - lowering, values.y - lowering, values.z - lowering,
+                      values.w - lowering);
+  // The words rotate, so that one copy of the rare path serves all four.
+#pragma unroll 1
+  for (int i = 0; i < 4; i++) {
+    const uint32_t folded = stay_normal(values.x) == SIGNS
+                                ? values.x - lowering
+                                : round_to_subnormals(values.x, shift, census.loss);
+    values = make_uint4(values.y, values.z, values.w, folded);
+  }
+  return values;
 }
 
-// Folds one row into row `place` of `tiles`, and returns its factor, or NaN to refuse it.
-DEVICE float fold_row(const uint8_t* values, const uint8_t* scale, uint8_t* tiles, int place, int k,
-                      const int* level, int level_sign) {
-  const int lane = threadIdx.x % 32, k_tiles = ceil_div(k, 128);
-  const auto exponent = [&](int stored, int block) {
-    return stored - 127 + level_sign * level[block];
-  };
-  RowCensus census;
+// A row's factor, or NaN to refuse it. The whole warp calls this.
+DEVICE float judge(Census census, int top, int k) {
+  const bool little_lost = warp_sum(census.loss) <= approx_sqrt(k) * (1.0f / 7168);
+  const bool mostly_large = __reduce_add_sync(FULL_WARP, census.large) >= k / 8 * 5;
+  if (!__any_sync(FULL_WARP, census.any_bits & ~SIGNS)) return little_lost ? 0 : NAN;
+  const bool in_range = abs(top - 127) <= EXPONENT_LIMIT;
+  return little_lost && mostly_large && in_range ? __int_as_float(top << 23) : NAN;
+}
 
+// The largest levelled exponent of a row. The whole warp calls this.
+DEVICE int top_exponent(const uint8_t* scale, const int* level, int sign, int k, Census& census) {
   int top = -1024;
-  for (int tile = lane; tile < k_tiles; tile += 32) {
-    const uint32_t four =
-        __ldg(reinterpret_cast<const uint32_t*>(scale + scale_block_offset(4 * tile)));
+#pragma unroll 1
+  for (int tile = threadIdx.x % 32; 128 * tile < k; tile += 32) {
+    const uint32_t four = __ldg(reinterpret_cast<const uint32_t*>(scale + tile * SCALE_TILE_BYTES));
+    const Words<int4> levels{reinterpret_cast<const int4*>(level)[tile]};
 #pragma unroll
     for (int i = 0; i < 4; i++) {
-      if ((4 * tile + i) * BLOCK >= k) break;
       const int stored = four >> 8 * i & 0xff;
-      top = max(top, exponent(stored, 4 * tile + i));
-      if (stored == 255) census.loss = INFINITY;
+      const bool inside = 128 * tile + BLOCK * i < k;
+      top = inside ? max(top, stored + sign * int(levels.word[i])) : top;
+      census.loss = inside && stored == 255 ? INFINITY : census.loss;
     }
   }
-  top = warp_max(top);
-
-  tiles += place_in_tile(place, lane % 8);
-  for (int first = 16 * lane; first < 128 * k_tiles; first += 512 * UNROLL) {
-    uint4 piece[UNROLL];
-    int stored[UNROLL];
-#pragma unroll
-    for (int i = 0; i < UNROLL; i++) {
-      const int at = min(first + 512 * i, k - 16);
-      piece[i] = __ldcs(reinterpret_cast<const uint4*>(values + at));
-      stored[i] = __ldg(scale + scale_block_offset(at / BLOCK));
-    }
-#pragma unroll
-    for (int i = 0; i < UNROLL; i++) {
-      const int at = first + 512 * i;
-      if (at >= 128 * k_tiles) break;
-      *reinterpret_cast<uint4*>(tiles + int64_t(at / 128) * FOLDED_TILE_BYTES) =
-          at < k ? fold_piece(piece[i], top - exponent(stored[i], at / BLOCK), census)
-                 : make_uint4(0, 0, 0, 0);
-    }
-  }
-
-  const bool little_lost = warp_sum(census.loss) <= sqrtf(k) / 7168;
-  const bool mostly_large = __reduce_add_sync(FULL_WARP, census.large) >= k / 8 * 5;
-  if (!__any_sync(FULL_WARP, census.any_bits)) return little_lost ? 0 : NAN;
-  return little_lost && mostly_large && abs(top) <= EXPONENT_LIMIT
-             ? __int_as_float((127 + top) << 23)
-             : NAN;
+  return __reduce_max_sync(FULL_WARP, top);
 }
 
+struct Row {
+  const uint8_t *values, *scale;
+};
+
 // `tiles` and `factors` hold A's rows, padded to `padded_m`, and then B's.
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
     fold(const uint8_t* a, const uint8_t* b, const uint8_t* a_scale, const uint8_t* b_scale,
          uint8_t* tiles, float* factors, int* refusals, int m, int padded_m, int n, int k) {
   let_next_kernel_start();
-  const int lane = threadIdx.x % 32, first_job = blockIdx.x * WARPS + threadIdx.x / 32;
-  // Gets memory going during the two steps that need only scales.
-  const auto prefetch = [&](int job) {
-    if (job >= m + n || 128 * lane >= k) return;
-    prefetch_l2((job < m ? a + int64_t(job) * k : b + int64_t(job - m) * k) + 128 * lane);
-    prefetch_l2(
-        (job < m ? a_scale + scale_row_offset(job, k) : b_scale + scale_row_offset(job - m, k)) +
-        scale_block_offset(4 * lane));
+  const int lane = threadIdx.x % 32, padded_k = 128 * ceil_div(k, 128);
+  const int share = ceil_div(m + n, gridDim.x), end = min(m + n, int(blockIdx.x + 1) * share);
+  const auto row_of = [&](int job) {
+    const int row = job < m ? job : job - m;
+    return Row{(job < m ? a : b) + int64_t(row) * k,
+               (job < m ? a_scale : b_scale) + scale_row_offset(row, k)};
   };
-  prefetch(first_job);
+
+  // A register is reloaded as soon as it is used, from the next row once this one is done.
+  uint4 piece[UNROLL];
+  int stored[UNROLL];
+  const auto load = [&](int i, Row row, int start, int limit) {
+    if (start + 512 * i + 16 * lane >= limit) return;
+    stored[i] = __ldg(row.scale + 4 * start + scale_block_offset(lane / 2) + 4 * 512 * i);
+    piece[i] = load_once(row.values + start + 16 * lane + 512 * i);
+  };
+  // The scales go first, or they would queue behind all the values.
+  const auto prefetch_scales = [&](const uint8_t* scale, int first_byte) {
+    if (first_byte < 4 * padded_k) prefetch_l2(scale + first_byte);
+  };
+
+  int job = blockIdx.x * share + threadIdx.x / 32;
+  Row row = row_of(min(job, m + n - 1));
+  prefetch_scales(a_scale, 32 * threadIdx.x);
+  prefetch_scales(row.scale, SCALE_TILE_BYTES * lane);
+#pragma unroll
+  for (int i = 0; i < UNROLL; i++) load(i, row, 0, job < end ? k : 0);
 
   DYNAMIC_SHARED(shared);
   int* level = reinterpret_cast<int*>(shared);
   find_levels(level, a_scale, m, k);
 
   bool refused = false;
-  for (int job = first_job; job < m + n; job += gridDim.x * WARPS) {
-    prefetch(job + gridDim.x * WARPS);
-    const bool of_a = job < m;
-    const int row = of_a ? job : job - m, slot = of_a ? row : padded_m + row;
+  for (; job < end; job += WARPS) {
+    const int sign = job < m ? -1 : 1, slot = job < m ? job : job - m + padded_m;
     // Among 32 columns of B, 8t + 2j + e goes to place 8j + 2t + e. The thread of fp8_gemm.cu that
     // gets places 2t and 2t + 1 of every 8 then holds 8 neighbouring columns: one 16-byte store.
-    const int place = of_a ? row % 128 : (row & 0x61) | (row & 0x18) >> 2 | (row & 0x06) << 2;
-    const float factor = fold_row(
-        (of_a ? a : b) + int64_t(row) * k, (of_a ? a_scale : b_scale) + scale_row_offset(row, k),
-        tiles + int64_t(slot / FOLDED_ROWS) * ceil_div(k, 128) * FOLDED_TILE_BYTES, place, k, level,
-        of_a ? -1 : 1);
+    const int place =
+        job < m ? slot % 128 : (slot & 0x61) | (slot & 0x18) >> 2 | (slot & 0x06) << 2;
+    uint8_t* target = tiles + int64_t(slot / FOLDED_ROWS) * FOLDED_ROWS * padded_k +
+                      lane / 8 * FOLDED_TILE_BYTES + place_in_tile(place, lane % 8);
+    Census census;
+    const int top = top_exponent(row.scale, level, sign, k, census);
+
+#pragma unroll 1
+    for (int start = 0; start < padded_k; start += 512 * UNROLL) {
+      int next = start + 512 * UNROLL, limit = k;
+      if (next >= padded_k) {
+        row = row_of(min(job + WARPS, m + n - 1)), next = 0, limit = job + WARPS < end ? k : 0;
+        prefetch_scales(row.scale, SCALE_TILE_BYTES * lane);
+      }
+#pragma unroll
+      for (int i = 0; i < UNROLL; i++) {
+        const int at = start + 512 * i + 16 * lane;
+        uint4 folded = make_uint4(0, 0, 0, 0);
+        if (at < k)
+          folded = fold_piece(
+              piece[i], top - stored[i] - sign * level[start / BLOCK + 16 * i + lane / 2], census);
+        load(i, row, next, limit);
+        if (at < padded_k)
+          *reinterpret_cast<uint4*>(target + FOLDED_ROWS * (start + 512 * i)) = folded;
+      }
+    }
+    const float factor = judge(census, top, k);
     if (lane == 0) factors[slot] = factor;
     refused |= factor != factor;
   }

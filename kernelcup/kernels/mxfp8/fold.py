@@ -12,7 +12,7 @@ import torch
 from kernelcup.kernels import jit
 from kernelcup.kernels.mxfp8 import widen
 from kernelcup.kernels.mxfp8.format import ceil_div
-from kernelcup.kernels.mxfp8.product import Operands, Product, new_output
+from kernelcup.kernels.mxfp8.product import Operands, Product, new_output, output_defines
 
 MAX_K = 2**20  # fold.cu keeps a word for each block of K in shared memory
 _FOLD = Path(__file__).with_suffix(".cu")
@@ -42,7 +42,7 @@ def multiply_and_report(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The product, and flags of which some are set if it came from the bf16 tensor cores."""
     assert product.card
-    m, n, k, out_dtype, device, _ = product
+    (m, n, k), device = product[:3], product.device
     sms, k_tiles = product.card.sm_count, ceil_div(k, 128)
     padded_m, padded_n = ceil_div(m, 256) * 256, ceil_div(n, 256) * 256
     fallback = widen.choose_plan(product)
@@ -61,7 +61,7 @@ def multiply_and_report(
     out = new_output(product)
     clusters = min(sms // plan.cluster, ceil_div(m, 128 * plan.cluster) * (padded_n // 256))
     sizes = {"STAGES": plan.stages, "CLUSTER": plan.cluster, "BAND": plan.band}
-    jit.load(_GEMM, "fp8_gemm", HALF_OUTPUT=out_dtype == torch.float16, **sizes).launch(
+    jit.load(_GEMM, "fp8_gemm", **sizes, **output_defines(product)).launch(
         *(clusters * plan.cluster, 384),
         *(tiles, factors, out, m, padded_m, n, k, refusals, blocks),
         shared=plan.stages * _STAGE_BYTES + _OTHER_SHARED_BYTES,

@@ -8,16 +8,20 @@
 #define HALF_OUTPUT 0  // fp16 in place of bf16
 #endif
 
+#ifndef ALIGNED_OUTPUT
+#define ALIGNED_OUTPUT 1  // N is a multiple of 8
+#endif
+
 constexpr int BLOCK = 32;  // values under one scale
 // Scales come in tiles of 128 rows by 128 values of K.
 constexpr int SCALE_TILE_BYTES = 512;
 
-DEVICE int ceil_div(int a, int b) { return (a + b - 1) / b; }
+DEVICE int ceil_div(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
 
-DEVICE int scale_row_in_tile(int row) { return row % 32 * 16 + row % 128 / 32 * 4; }
+DEVICE int scale_row_in_tile(uint32_t row) { return row % 32 * 16 + row % 128 / 32 * 4; }
 
 // A scale lies at the sum of these two.
-DEVICE int64_t scale_row_offset(int row, int k) {
+DEVICE int64_t scale_row_offset(uint32_t row, int k) {
   return int64_t(row / 128) * ceil_div(k, 128) * SCALE_TILE_BYTES + scale_row_in_tile(row);
 }
 
@@ -39,14 +43,13 @@ DEVICE uint32_t widen(uint32_t four, int half, uint32_t factor) {
 // A sum does not mind the order of K, so thread t of a quad uses values 16t to 16t + 15 of 64, and
 // the other operand follows suit: pair t of its 16-byte chunk c is pair 8t + c of the 64 values.
 DEVICE void widen_rows(uint32_t (&operand)[4][4], const uint4 (&values)[2],
-                       const uint32_t (&stored)[2]) {
+                       const uint32_t (&factor)[2]) {
 #pragma unroll
   for (int row = 0; row < 2; row++) {
     const Words<uint4> w{values[row]};
-    const uint32_t factor = scale_factor(stored[row]);
 #pragma unroll
     for (int i = 0; i < 8; i++)
-      operand[i / 2][i % 2 * 2 + row] = widen(w.word[i / 2], i % 2, factor);
+      operand[i / 2][i % 2 * 2 + row] = widen(w.word[i / 2], i % 2, factor[row]);
   }
 }
 
@@ -58,7 +61,7 @@ DEVICE uint32_t pack_output(float low, float high) {
 template <typename Packed>
 DEVICE void store_results(uint16_t* out_row, int column, int n, Packed packed) {
   constexpr int COUNT = sizeof(Packed) / 2;
-  if (n % COUNT == 0) {
+  if (ALIGNED_OUTPUT) {
     if (column < n) *reinterpret_cast<Packed*>(out_row + column) = packed;
     return;
   }

@@ -43,15 +43,21 @@ class _Backend:
         return self.shape_refusal(product)
 
 
+def _k_at_most(limit: int) -> Callable[[Product], str | None]:
+    return lambda p: f"needs K to be at most {limit}, not {p.k}" if p.k > limit else None
+
+
 # In the order of preference.
 _BACKENDS = {
     "cublaslt": _Backend(blackwell.multiply_with_cublaslt, _BLACKWELL, blackwell.cublaslt_refusal),
     "cudnn": _Backend(blackwell.multiply_with_cudnn, _BLACKWELL, blackwell.cudnn_refusal),
-    "stream": _Backend(stream.multiply, _FP8_CARDS, suits=lambda p: p.m <= _STREAM_MAX_M),
+    "stream": _Backend(
+        stream.multiply, _FP8_CARDS, _k_at_most(stream.MAX_K), suits=lambda p: p.m <= _STREAM_MAX_M
+    ),
     "fold": _Backend(
         fold.multiply,
         _HOPPER,
-        lambda p: f"needs K to be at most {fold.MAX_K}, not {p.k}" if p.k > fold.MAX_K else None,
+        _k_at_most(fold.MAX_K),
         suits=lambda p: min(p.m, p.n) >= _FOLD_MIN_M_AND_N and p.k >= _FOLD_MIN_K,
     ),
     "widen": _Backend(widen.multiply, _HOPPER),

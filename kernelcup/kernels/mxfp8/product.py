@@ -73,6 +73,12 @@ def arrange(given: Operands) -> Operands:
     )
 
 
+def output_defines(product: Product) -> dict[str, int]:
+    """The macros of format.cuh."""
+    half = product.out_dtype == torch.float16
+    return {"HALF_OUTPUT": half, "ALIGNED_OUTPUT": product.n % 8 == 0}
+
+
 def new_output(product: Product) -> torch.Tensor:
     return torch.empty((product.m, product.n), dtype=product.out_dtype, device=product.device)
 

@@ -5,7 +5,6 @@
 // go from global memory straight to registers, widen there to bf16 under their scales, and meet in
 // mma.sync. A register is reloaded as soon as it is used, which keeps a whole step in flight. The
 // warps' sums are added in shared memory, in a fixed order.
-#include "async.cuh"
 #include "format.cuh"
 #include "mma.cuh"
 
@@ -15,71 +14,81 @@
 #ifndef WARPS
 #define WARPS 16
 #endif
-#ifndef AHEAD
-#define AHEAD 0  // steps by which L2 prefetches lead the loads
+#ifndef HALVES
+#define HALVES 2  // of the 16 rows that hold any of A
 #endif
 
 constexpr int COLUMNS = 8 * GROUPS, STEP = 64 * WARPS;
 
-// One thread's 16 values of a row, with their scale; zeros outside the matrix.
-struct Piece {
-  uint4 values;
-  uint32_t stored;
+// A value that a quad shares. The shuffle stops the compiler from working it out in every step.
+DEVICE uint32_t keep(uint32_t value) { return __shfl_sync(FULL_WARP, value, threadIdx.x & 28); }
+
+// A thread's place in COUNT rows of an operand, 8 apart. Past the end it repeats the last row,
+// whose results are not stored, so no load needs a mask.
+template <int COUNT>
+struct Rows {
+  const uint8_t *values, *scales;
+  uint32_t value_offset[COUNT], scale_offset[COUNT];
+  uint4 piece[COUNT];
+  uint32_t stored[COUNT];
+
+  DEVICE Rows(const uint8_t* all_values, const uint8_t* all_scales, uint32_t first, uint32_t rows,
+              int k)
+      : values(all_values + int64_t(first) * k),
+        scales(all_scales + scale_row_offset(first / 128 * 128, k)) {
+#pragma unroll
+    for (int j = 0; j < COUNT; j++) {
+      const uint32_t row = min(threadIdx.x % 32 / 4 + 8 * j, rows - 1 - first);
+      value_offset[j] = keep(row * k),
+      scale_offset[j] = keep(scale_row_offset(first % 128 + row, k));
+    }
+  }
+
+  template <bool ONCE>
+  DEVICE void load(int j, uint32_t at) {
+    const uint8_t* source = values + (value_offset[j] + at);
+    piece[j] = ONCE ? load_once(source) : __ldg(reinterpret_cast<const uint4*>(source));
+    stored[j] = __ldg(scales + (scale_offset[j] + uint32_t(scale_block_offset(at / BLOCK))));
+  }
 };
 
-DEVICE Piece load_piece(const uint8_t* values, const uint8_t* scale, bool inside) {
-  if (!inside) return {make_uint4(0, 0, 0, 0), 0};
-  return {__ldg(reinterpret_cast<const uint4*>(values)), __ldg(scale)};
-}
-
-extern "C" __global__ void __launch_bounds__(32 * WARPS)
+extern "C" __global__ void __launch_bounds__(32 * WARPS, 16 / WARPS)
     stream(const uint8_t* a, const uint8_t* b, const uint8_t* a_scale, const uint8_t* b_scale,
            uint16_t* out, int m, int n, int k) {
   const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   const int row_tiles = ceil_div(m, 16);
   const int first_row = blockIdx.x % row_tiles * 16,
             first_column = blockIdx.x / row_tiles * COLUMNS;
-  const int row = first_row + g, column = first_column + g;
+  Rows<HALVES> of_a(a, a_scale, first_row, m, k);
+  Rows<GROUPS> of_b(b, b_scale, first_column, n, k);
 
-  a += int64_t(row) * k, a_scale += scale_row_offset(row, k);
-  b += int64_t(column) * k, b_scale += scale_row_offset(first_column / 128 * 128, k);
-  int b_scale_row[GROUPS];
+  // Past the end of K a thread repeats the last values, and gives A's a factor of zero.
+  const auto place = [&](int start) { return min(start + 16 * t, k - 16); };
 #pragma unroll
-  for (int j = 0; j < GROUPS; j++)
-    b_scale_row[j] = scale_row_offset(first_column % 128 + g + 8 * j, k);
-
-  const auto load_a = [&](int half, int at) {
-    return load_piece(a + int64_t(8 * half) * k + at,
-                      a_scale + scale_row_in_tile(8 * half) + scale_block_offset(at / BLOCK),
-                      at < k && row + 8 * half < m);
-  };
-  const auto load_b = [&](int j, int at) {
-    const uint8_t* values = b + int64_t(8 * j) * k + at;
-    if (AHEAD && at + AHEAD * STEP < k && column + 8 * j < n) prefetch_l2(values + AHEAD * STEP);
-    return load_piece(values, b_scale + scale_block_offset(at / BLOCK) + b_scale_row[j],
-                      at < k && column + 8 * j < n);
-  };
-
-  int at = 64 * warp + 16 * t;
-  Piece of_a[2] = {load_a(0, at), load_a(1, at)}, of_b[GROUPS];
+  for (int j = 0; j < HALVES; j++) of_a.load<false>(j, place(64 * warp));
 #pragma unroll
-  for (int j = 0; j < GROUPS; j++) of_b[j] = load_b(j, at);
+  for (int j = 0; j < GROUPS; j++) of_b.load<true>(j, place(64 * warp));
 
   float sum[GROUPS][4] = {};
 #pragma unroll 1
-  while (at - 16 * t < k) {
-    at += STEP;
+  for (int start = 64 * warp; start < k; start += STEP) {
+    const bool inside = start + 16 * t < k, more = start + STEP < k;
+    const int next = place(start + STEP);
     uint32_t left[4][4];
-    widen_rows(left, {of_a[0].values, of_a[1].values}, {of_a[0].stored, of_a[1].stored});
-    of_a[0] = load_a(0, at), of_a[1] = load_a(1, at);
+    widen_rows(left, {of_a.piece[0], of_a.piece[HALVES - 1]},
+               {inside ? scale_factor(of_a.stored[0]) : 0,
+                inside ? scale_factor(of_a.stored[HALVES - 1]) : 0});
+#pragma unroll
+    for (int j = 0; j < HALVES; j++)
+      if (more) of_a.load<false>(j, next);
 #pragma unroll
     for (int j = 0; j < GROUPS; j++) {
-      const Words<uint4> w{of_b[j].values};
-      const uint32_t factor = scale_factor(of_b[j].stored);
+      const Words<uint4> w{of_b.piece[j]};
+      const uint32_t factor = scale_factor(of_b.stored[j]);
 #pragma unroll
       for (int i = 0; i < 4; i++)
         mma_bf16(sum[j], left[i], widen(w.word[i], 0, factor), widen(w.word[i], 1, factor));
-      of_b[j] = load_b(j, at);
+      if (more) of_b.load<true>(j, next);
     }
   }
 
@@ -91,6 +100,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     partial[warp][g + 8][4 * j + t] = make_float2(sum[j][2], sum[j][3]);
   }
   __syncthreads();
+#pragma unroll 1
   for (int i = threadIdx.x; i < min(16, m - first_row) * (COLUMNS / 2); i += 32 * WARPS) {
     const int r = i / (COLUMNS / 2), pair = i % (COLUMNS / 2);
     float low = 0, high = 0;

@@ -8,9 +8,10 @@ import torch
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.mxfp8.format import ceil_div
-from kernelcup.kernels.mxfp8.product import Operands, Product, new_output
+from kernelcup.kernels.mxfp8.product import Operands, Product, new_output, output_defines
 
 _SOURCE = Path(__file__).with_suffix(".cu")
+MAX_K = 2**26  # offsets within a block's columns have 32 bits
 _MAX_GROUPS = 7  # more would not fit in registers
 
 
@@ -18,7 +19,6 @@ _MAX_GROUPS = 7  # more would not fit in registers
 class Plan:
     groups: int  # of 8 columns, in a block
     warps: int = 16
-    ahead: int = 0
 
 
 @functools.lru_cache(maxsize=1024)
@@ -33,10 +33,8 @@ def multiply(product: Product, operands: Operands, plan: Plan | None = None) -> 
     plan = plan or choose_plan(product)
     m, n, k = product[:3]
     out, columns = new_output(product), 8 * plan.groups
-    half = product.out_dtype == torch.float16
-    kernel = jit.load(
-        _SOURCE, "stream", GROUPS=plan.groups, WARPS=plan.warps, AHEAD=plan.ahead, HALF_OUTPUT=half
-    )
+    sizes = {"GROUPS": plan.groups, "WARPS": plan.warps, "HALVES": 1 if m <= 8 else 2}
+    kernel = jit.load(_SOURCE, "stream", **sizes, **output_defines(product))
     grid, sums = ceil_div(m, 16) * ceil_div(n, columns), plan.warps * 16 * columns
     kernel.launch(grid, 32 * plan.warps, *operands, out, m, n, k, shared=4 * sums)
     return out

@@ -3,18 +3,23 @@
 // Prepared operands are stored as the very bytes that wgmma.cuh wants in shared memory, tile after
 // tile along K. A stage is then one plain bulk copy, and the host builds no tensor map.
 #pragma once
+#include "coherent.cuh"
 #include "format.cuh"
 
 constexpr int ROW_BYTES = 128;
 constexpr int FOLDED_ROWS = 128;  // in a tile of folded e4m3
 constexpr int FOLDED_TILE_BYTES = FOLDED_ROWS * ROW_BYTES;
 
-DEVICE int place_in_tile(int row, int chunk) { return row * ROW_BYTES + (chunk ^ row % 8) * 16; }
+DEVICE int place_in_tile(uint32_t row, int chunk) {
+  return row * ROW_BYTES + (chunk ^ row % 8) * 16;
+}
 
 // Whether any block of fold.cu found a row that may not be folded. The whole block calls this.
+// fp8_gemm.cu lets later kernels start only once fold.cu has ended, so those need not wait first.
 DEVICE bool fold_refused(const int* refusals, int count) {
   int refused = 0;
-  for (int i = threadIdx.x; i < count; i += blockDim.x) refused |= refusals[i];
+#pragma unroll 1
+  for (int i = threadIdx.x; i < count; i += blockDim.x) refused |= load_l2(refusals + i);
   return __syncthreads_or(refused);
 }
 

@@ -14,9 +14,12 @@ constexpr int THREADS = 256, ROWS = 4;
 extern "C" __global__ void __launch_bounds__(THREADS)
     widen_tiles(const uint8_t* a, const uint8_t* a_scale, uint8_t* tiles, int m, int k,
                 const int* refusals, int refusal_count) {
-  wait_for_previous_kernel();
   let_next_kernel_start();
-  if (refusals && !fold_refused(refusals, refusal_count)) return;
+  if (refusals && !fold_refused(refusals, refusal_count)) {
+    if (blockIdx.x == 0) wait_for_previous_kernel();  // so that the kernels end in order
+    return;
+  }
+  wait_for_previous_kernel();
 
   const int steps = 2 * ceil_div(k, 128), spans = ceil_div(8 * steps, THREADS);
   const int chunk = threadIdx.x % 8;

@@ -8,7 +8,7 @@ import torch
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.mxfp8.format import ceil_div
-from kernelcup.kernels.mxfp8.product import Operands, Product, new_output
+from kernelcup.kernels.mxfp8.product import Operands, Product, new_output, output_defines
 
 _WIDEN = Path(__file__).with_suffix(".cu")
 _GEMM = _WIDEN.with_name("bf16_gemm.cu")
@@ -19,7 +19,8 @@ _BARRIERS_AND_ALIGNMENT = 2048
 class Plan:
     tile_m: int  # 64, 128 or 256
     tile_n: int  # 128, or 192 where tile_m is at most 128
-    stages: int
+    a_stages: int
+    b_stages: int
     split: int = 1  # blocks that share a tile's K
 
     @property
@@ -28,17 +29,17 @@ class Plan:
 
     @property
     def shared(self) -> int:
-        stages = self.stages * (128 * self.tile_m + (64 + 4) * self.tile_n)
+        stages = self.a_stages * 128 * self.tile_m + self.b_stages * (128 + 4) * self.tile_n
         return max(stages, 4 * self.tile_m * (self.tile_n + 4)) + _BARRIERS_AND_ALIGNMENT
 
 
-_TILES = (Plan(64, 128, stages=10), Plan(128, 128, stages=8), Plan(256, 128, stages=5))
+_TILES = (Plan(64, 128, 8, 8), Plan(128, 128, 6, 7), Plan(256, 128, 5, 3))
 
 
 def _kernel(product: Product, plan: Plan) -> jit.Kernel:
-    half = product.out_dtype == torch.float16
-    sizes = {"TILE_M": plan.tile_m, "TILE_N": plan.tile_n, "STAGES": plan.stages}
-    return jit.load(_GEMM, "bf16_gemm", HALF_OUTPUT=half, **sizes)
+    tile = {"TILE_M": plan.tile_m, "TILE_N": plan.tile_n}
+    stages = {"A_STAGES": plan.a_stages, "B_STAGES": plan.b_stages}
+    return jit.load(_GEMM, "bf16_gemm", **tile, **stages, **output_defines(product))
 
 
 def _tile_count(product: Product, plan: Plan) -> int:

@@ -21,3 +21,5 @@ DEVICE uint32_t mul_bfloat2(uint32_t a, uint32_t b) {
   const float2 x = unpack_bfloat2(a), y = unpack_bfloat2(b);
   return pack_bfloat2(x.x * y.x, x.y * y.y);
 }
+
+DEVICE uint4 load_once(const uint8_t* source) { return *reinterpret_cast<const uint4*>(source); }

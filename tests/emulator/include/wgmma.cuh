@@ -95,7 +95,9 @@ DEVICE void cp_async_bulk_multicast(void* shared, const void* global, uint32_t b
     if (ranks >> rank & 1) emu::copy_bulk(shared, rank, global, bytes, barrier);
 }
 
-DEVICE void cp_async16_ahead(void* shared, const void* global, bool inside) {
+DEVICE uint64_t l2_policy(bool) { return 0; }
+
+DEVICE void cp_async16_ahead(void* shared, const void* global, bool inside, uint64_t) {
   cp_async16(shared, global, inside);
 }
 
