@@ -24,7 +24,6 @@ from kernelcup.problem import load_problem
 from kernelcup.units import format_margin, format_ratio, format_time
 
 _BLOCK = re.compile(r"(<!-- records: (\w+)( plot)? -->\n).*?(<!-- /records -->)", re.DOTALL)
-_PLOTS = shipped.ROOT / "docs" / "plots"
 
 
 def write(store: Store, name: str) -> str | None:
@@ -137,9 +136,9 @@ def rewritten(page: Path, records: dict[str, Record], draw: bool) -> str:
         elif name not in records:
             body = "Not yet recorded on a GPU.\n"
         elif is_plot:
-            path = _PLOTS / f"{name}.svg"
+            path = shipped.ROOT / "docs" / "plots" / f"{name}.svg"
             if draw:
-                _PLOTS.mkdir(exist_ok=True)
+                path.parent.mkdir(exist_ok=True)
                 record = records[name]
                 plots.plot_comparison(record.comparison, record.baseline_name, "our entry", path)
             body = f"![Speed-up on each case of {name}]({os.path.relpath(path, page.parent)})\n"

@@ -1,5 +1,6 @@
 """What `board`, `show` and `compare` read, from the local store or from a server."""
 
+import dataclasses
 from pathlib import Path
 from typing import Protocol
 
@@ -73,4 +74,6 @@ class StoreReader:
 def find_problem(store: Store, wanted: str) -> Problem:
     """A built-in name, a folder, or the name of a folder that the store has had an entry for."""
     is_known = wanted.lower() in shipped.problem_names() or (Path(wanted) / "task.yml").is_file()
-    return load_problem(wanted if is_known else store.problem_folder(wanted) or wanted)
+    if is_known or not (seen := store.problem_folder(wanted)):
+        return load_problem(wanted)
+    return dataclasses.replace(load_problem(seen[1]), name=seen[0])

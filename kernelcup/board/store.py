@@ -182,11 +182,12 @@ class Store:
         )
         return Submission(entry.file, self.source(entry), files=files, library=snapshot or None)
 
-    def problem_folder(self, problem: str) -> Path | None:
+    def problem_folder(self, problem: str) -> tuple[str, Path] | None:
+        """With the name as it is stored, which in a competition need not be the folder's."""
         with self.database.read() as db:
-            query = "SELECT folder FROM problem_folders WHERE problem = ? COLLATE NOCASE"
+            query = "SELECT * FROM problem_folders WHERE problem = ? COLLATE NOCASE"
             row = db.execute(query, (problem,)).fetchone()
-        return Path(os.fsdecode(row[0])) if row else None
+        return (row[0], Path(os.fsdecode(row[1]))) if row else None
 
     def _needed(self, entry: Entry, digest: str) -> bytes:
         if (content := self.blob(digest)) is None:

@@ -59,12 +59,18 @@ class Fleet:
     def __init__(self, url: str) -> None:
         if not url.startswith(("redis://", "rediss://")):
             raise UsageError("the broker's address must start with redis:// or rediss://")
+        if url.startswith("rediss://") and "ssl_cert_reqs=" not in url:
+            # Unlike redis-py, Celery checks no certificate unless it is told to.
+            url += f"{'&' if '?' in url else '?'}ssl_cert_reqs=required"
         try:
             self._redis = redis.Redis.from_url(url, **_SOCKET_TIMEOUTS)
         except ValueError as error:
             raise UsageError(f"the broker's address is not valid: {error}") from None
-        self.celery = celery.Celery("kernelcup", broker=url, set_as_current=False)
+        self.celery = celery.Celery("kernelcup", set_as_current=False)
         self.celery.conf.update(
+            # Not broker_url, which another application's CELERY_BROKER_URL would override.
+            broker_read_url=url,
+            broker_write_url=url,
             accept_content=["json"],
             # Together these keep a busy worker from reserving a job that an idle one could run.
             task_acks_late=True,

@@ -4,11 +4,9 @@ Users take turns: a job's turn is one after its user's previous job's, or the tu
 that is later. Someone who queues a hundred files delays a newcomer by one at most.
 """
 
-import json
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from kernelcup.board import devices
 from kernelcup.board.model import JobState, JobStatus, timestamp
@@ -18,7 +16,7 @@ from kernelcup.result import Mode
 MAX_ATTEMPTS = 3
 ADMIN_LANE = ""
 PROFILE = "profile"
-"""The one mode of a job that is not a mode of the judge."""
+"""popcorn-cli's fourth mode, which the judge runs as a benchmark."""
 
 _WITH_SUBMISSION = """SELECT jobs.*, user, problem FROM jobs
                       CROSS JOIN submissions ON submissions.id = submission_id"""
@@ -79,13 +77,13 @@ class Queue:
             db.execute("UPDATE gpus SET turn = max(turn, ?) WHERE name = ?", (row["turn"], gpu))
         return job
 
-    def finish(self, job: Job, *, error: str = "", profile: Any = None) -> bool:
+    def finish(self, job: Job, *, error: str = "") -> bool:
         """False if the attempt no longer counts: then nothing of it may be recorded."""
         state = JobState.FAILED if error else JobState.DONE
         with self._database.write() as db:
-            query = """UPDATE jobs SET state = ?, error = ?, profile = ?, finished = ?,
+            query = """UPDATE jobs SET state = ?, error = ?, finished = ?,
                        ticket = NULL WHERE ticket = ?"""
-            values = (state, error, profile and json.dumps(profile), timestamp(), job.ticket)
+            values = (state, error, timestamp(), job.ticket)
             return bool(db.execute(query, values).rowcount)
 
     def retry(self, job: Job, why: str) -> None:
@@ -134,12 +132,6 @@ class Queue:
             query = """SELECT count(*) FROM jobs WHERE state = 'queued' AND gpu = :gpu
                        AND (turn, id) < (:turn, :id)"""
             return _status(row, db.execute(query, dict(row)).fetchone()[0])
-
-    def profile(self, entry_id: int) -> Any:
-        with self._database.read() as db:
-            query = "SELECT profile FROM jobs WHERE submission_id = ? AND profile NOT NULL"
-            row = db.execute(query, (entry_id,)).fetchone()
-        return json.loads(row[0]) if row else None
 
     def listing(self, gpu: str, limit: int) -> Sequence[JobStatus]:
         """The running jobs, and the first of those that wait, in the order they will start."""

@@ -39,7 +39,6 @@ MIGRATIONS = (
         attempts INTEGER NOT NULL DEFAULT 0,
         ticket TEXT UNIQUE,                 -- Of the attempt in progress: the one that may report.
         error TEXT NOT NULL DEFAULT '',
-        profile TEXT,                       -- JSON, for the mode of that name.
         created TEXT NOT NULL,
         started TEXT,
         finished TEXT

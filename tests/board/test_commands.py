@@ -1,5 +1,6 @@
 """The commands that only read the store, on made-up results."""
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -63,6 +64,13 @@ def test_a_changed_problem_starts_a_new_board_and_says_where_the_old_one_is(prob
 def test_a_board_outlives_its_problems_folder(problem):
     problem.folder.rename(problem.folder.with_name("moved"))
     assert "ann" in cli("board", "double").stdout
+
+
+def test_a_problem_that_a_competition_renamed_is_found_by_that_name(store, problem):
+    add(store, dataclasses.replace(problem, name="Twice"), "ann", 1e-3)
+    assert [row["problem"] for row in json.loads(cli("board", "twice", "--json").stdout)] == [
+        "Twice"
+    ]
 
 
 @pytest.mark.usefixtures("filled")

@@ -1,9 +1,11 @@
+import re
 from datetime import UTC, datetime
 
 import pytest
 
 from kernelcup.errors import UsageError
 from kernelcup.server.competition import DEFAULT_FILE, load_competition
+from tests.board.support import ROOT
 
 THEIR_FORMAT = """\
 name: Winter
@@ -66,3 +68,8 @@ def test_a_file_from_a_windows_editor_reads_the_same(problem, encoding):
 def test_a_fault_is_named(problem, old, new, message):
     with pytest.raises(UsageError, match=message):
         load(problem, THEIR_FORMAT.replace(old, new))
+
+
+def test_the_example_in_the_manual_loads(problem):
+    example = re.search(r"```yaml\n(.+?)```", (ROOT / "docs" / "hosting.md").read_text(), re.S)[1]
+    assert load(problem, example).find("attention").gpus == ("H100", "B200")

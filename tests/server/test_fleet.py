@@ -12,10 +12,10 @@ import redis
 from kernelcup.judge import Options, Sampling
 from kernelcup.result import Mode
 from kernelcup.server.dispatcher import Dispatcher
-from kernelcup.server.fleet import Fleet, Worker, queue_name
+from kernelcup.server.fleet import BROKER_FAULTS, Fleet, Worker, queue_name
 from kernelcup.server.queue import Queue
 from kernelcup.server.schema import open_store
-from kernelcup.server.task import Report
+from kernelcup.server.task import Report, Task
 from kernelcup.submission import Submission
 from tests.board.support import WRONG, cli, made_up
 from tests.server.support import (
@@ -32,15 +32,25 @@ from tests.server.support import (
 class Redis:
     """Keeps nothing on disk, so a restart loses all that it held."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, tls=()):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._port = probe.getsockname()[1]
-        self.url, self._folder = f"redis://127.0.0.1:{self._port}/0", folder
+        self.url = f"redis{'s' if tls else ''}://127.0.0.1:{self._port}/0"
+        self._folder = folder
+        self._flags = ["--port", "0", *tls, "--tls-port"] if tls else ["--port"]
         self.client = redis.Redis.from_url(self.url)
         self.start()
 
     def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
+        command = [
+            "redis-server",
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            *self._flags,
+            str(self._port),
+        ]
         self._process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.PIPE)
         assert any(b"Ready to accept" in line for line in self._process.stdout)
 
@@ -117,6 +127,22 @@ def test_a_worker_serves_a_caller_with_no_server_and_stops_on_sigterm(home, prob
         worker.terminate()
         assert worker.wait(120) == 0
     assert (result.status, result.cases[0].spec) == ("wrong", {"n": 5})
+
+
+@pytest.mark.usefixtures("broker")
+def test_a_task_goes_only_to_a_broker_whose_certificate_checks_out(tmp_path, problem):
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=test"
+    command = [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    tls = ["--tls-cert-file", "cert.pem", "--tls-key-file", "key.pem", "--tls-auth-clients", "no"]
+    task = Task.of(problem, [], Options())
+    with contextlib.closing(Redis(tmp_path, tls)) as broker:
+        with pytest.raises(BROKER_FAULTS, match="certificate verify failed"):
+            Fleet(broker.url).send("ticket", "H100", task)
+        # Another database, or Celery would reuse the pool of connections that has just failed.
+        trusting = Fleet(f"{broker.url.removesuffix('0')}1?ssl_ca_certs={tmp_path / 'cert.pem'}")
+        trusting.send("ticket", "H100", task)
+        assert trusting.take("ticket")
 
 
 class StandIn:

@@ -1,0 +1,63 @@
+"""The records, and the docs' tables that come from them."""
+
+import dataclasses
+
+import pytest
+
+from benchmarks import records
+from kernelcup import shipped
+from kernelcup.board import judging, transfer
+from kernelcup.problem import load_problem
+from tests.board.support import H100, SECRET_SEED, add, made_up
+
+PAGE = "".join(
+    f"kept\n<!-- records: {what} -->\nold\n<!-- /records -->\n"
+    for what in ("summary", "moe_align", "moe_align plot", "eigh")
+)
+
+
+@pytest.fixture
+def page(tmp_path, monkeypatch):
+    (tmp_path / "docs").mkdir()
+    (tmp_path / "README.md").write_text(PAGE)
+    monkeypatch.setattr(transfer, "RECORDS", tmp_path / "records")
+    monkeypatch.setattr(shipped, "ROOT", tmp_path)
+    return tmp_path / "README.md"
+
+
+def submit_shipped(store, device=H100, suffix=""):
+    problem = load_problem("moe_align")
+    for each in judging.shipped_candidates(problem.name):
+        result = made_up(problem, 1e-5 if each.user == "kernelcup" else 4e-4, device=device)
+        add(store, problem, each.user, result, source=each.submission.source + suffix, sitting="s")
+
+
+def test_one_command_writes_a_record_its_tables_and_its_plot(store, page, tmp_path):
+    submit_shipped(store)
+    assert records.main(["docs", "--check"])
+    assert not records.main(["write", "moe_align"])
+    assert str(SECRET_SEED) not in (tmp_path / "records" / "moe_align.json").read_text()
+    text = page.read_text()
+    assert text.count("kept") == 4
+    assert "old\n" not in text
+    assert "| score | 400 µs | 10.0 µs | 40.0× ±" in text
+    assert "| moe_align | 4 | entry.py | 400 µs | 10.0 µs | 40.0× ±" in text
+    assert "Not yet recorded" in text
+    assert "(docs/plots/moe_align.svg)" in text
+    assert "40.0×" in (tmp_path / "docs" / "plots" / "moe_align.svg").read_text()
+    assert not records.main(["docs", "--check"])
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [({"device": dataclasses.replace(H100, type="cpu")}, "on a GPU"), ({"suffix": "#"}, "changed")],
+)
+def test_a_run_on_the_cpu_or_of_an_older_source_is_no_record(store, page, capsys, change, why):
+    submit_shipped(store, **change)
+    assert records.main(["write", "moe_align"])
+    assert why in capsys.readouterr().err
+    assert not transfer.RECORDS.exists()
+
+
+def test_the_docs_match_the_shipped_records():
+    assert records.update_docs(check=True) == []

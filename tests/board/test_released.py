@@ -1,0 +1,64 @@
+"""What earlier releases wrote must keep opening whole, and printing what it printed.
+
+released/ holds a store of made-up results as each release wrote it, with that release's output for
+it. Never edit those files; add a new set.
+"""
+
+import contextlib
+import csv
+import io
+import json
+import sqlite3
+from pathlib import Path
+
+import pytest
+
+from kernelcup.board.database import FILE_NAME
+from kernelcup.server.accounts import Accounts
+from kernelcup.server.queue import Queue
+from kernelcup.server.schema import open_store
+from tests.board.support import cli
+
+FOLDER = Path(__file__).parent / "released"
+COMMANDS = {
+    "board": "board --all --json",
+    "compare": "compare 1 2 --json",
+    "show": "show 2 --json",
+    "export": "export --secrets",
+}
+pytestmark = pytest.mark.parametrize("release", ["0.1"])
+
+
+def assert_holds(new, old):
+    """Keys may have been added."""
+    if isinstance(old, dict):
+        for key in old:
+            assert_holds(new[key], old[key])
+    elif isinstance(old, list):
+        for pair in zip(new, old, strict=True):
+            assert_holds(*pair)
+    else:
+        assert new == pytest.approx(old)
+
+
+def assert_same_output(release):
+    for name, command in COMMANDS.items():
+        old = json.loads((FOLDER / f"{release}-{name}.json").read_bytes())
+        assert_holds(json.loads(cli(*command.split()).stdout), old)
+    sheets = (cli("export", "-f", "csv").stdout, (FOLDER / f"{release}-export.csv").read_text())
+    assert_holds(*(list(csv.DictReader(io.StringIO(text))) for text in sheets))
+
+
+def test_its_store_opens_with_its_tokens_and_its_queue(home, release):
+    home.mkdir()
+    with contextlib.closing(sqlite3.connect(home / FILE_NAME)) as db:
+        db.executescript((FOLDER / f"{release}-store.sql").read_text())
+    assert_same_output(release)
+    store = open_store(home)
+    assert Accounts(store.database).authenticate("kc_example").name == "Zoë"
+    assert Queue(store).claim("H100").entry_id == 5
+
+
+def test_its_export_imports(release):
+    assert cli("import", FOLDER / f"{release}-export.json").exit_code == 0
+    assert_same_output(release)
