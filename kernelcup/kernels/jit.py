@@ -104,11 +104,11 @@ class Kernel:
         config, function, fill, pointers = self._plan(
             device, stream, grid, block, shared, cluster, cooperative, overlap, *map(type, args)
         )
-        values = [a.data_ptr() if hasattr(a, "data_ptr") else 0 if a is None else a for a in args]
+        values = [0 if a is None else a.data_ptr() if hasattr(a, "data_ptr") else a for a in args]
         with self._lock:  # The driver reads the slots without the GIL.
             fill(*values)
             (status,) = driver.cuLaunchKernelEx(config, function, pointers, 0)
-            if status == driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:
+            if status and status == driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:
                 _enter_context(device)  # a thread that has not used the card yet
                 (status,) = driver.cuLaunchKernelEx(config, function, pointers, 0)
         if status:
@@ -219,7 +219,7 @@ def _module(device: int, path: Path, defines: tuple[tuple[str, int], ...]) -> An
 
 @functools.cache
 def _card_limits(index: int) -> DeviceLimits:
-    card = torch.cuda.get_device_properties(index)
+    card: Any = torch.cuda.get_device_properties(index)
     return DeviceLimits(
         card.multi_processor_count, card.shared_memory_per_block_optin, (card.major, card.minor)
     )

@@ -103,7 +103,13 @@ def _on_chip(rows: Tensor, reflectors: Tensor, folded: Tensor) -> Tensor:
     out = torch.empty_like(rows, dtype=torch.float32)
     slabs = _panels(padded)
     blocks = slabs * min(batch, jit.device_limits().sm_count // slabs)
-    arguments = (*_tile_maps(rows, reflectors, folded), folded, out, batch, padded)
+    arguments: list[jit.Argument] = [
+        *_tile_maps(rows, reflectors, folded),
+        folded,
+        out,
+        batch,
+        padded,
+    ]
     kernel = _kernel("on_chip", TILES=-(-padded // _TILE))
     kernel.launch(blocks, 384, *arguments, shared=_RING_SHARED_BYTES, cooperative=True)
     return out
