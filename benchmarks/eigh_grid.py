@@ -53,7 +53,8 @@ def measure_cell(ours: Entry, baseline: Entry, batch: int, n: int, case: str) ->
     a = generate_input(batch, n, cond=1, seed=batch + n, case=case)
     flush = a.new_empty(FLUSH_BYTES, dtype=torch.uint8)
     right, message, _ = check_implementation(a, ours(a))
-    baseline(a)
+    for entry in (baseline, ours):  # Ours records a CUDA graph when it meets a small shape again.
+        entry(a)
     ours_s, baseline_s = (median_seconds(entry, a, flush) for entry in (ours, baseline))
     cell = {"batch": batch, "n": n, "ours_s": ours_s, "baseline_s": baseline_s}
     return cell | {"right": right, "message": message}

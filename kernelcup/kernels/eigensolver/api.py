@@ -40,8 +40,17 @@ def eigh(a: Tensor, *, precision: Precision = "high") -> Eigh:
     if precision not in PRECISIONS:
         raise ValueError(f'precision must be "high" or "fast", not {precision!r}')
     # The compiler traces the operator itself, since it cannot trace a forward-mode rule.
-    call = _operator if torch.compiler.is_compiling() else _Differentiable.apply
-    return Eigh(*call(a, precision))
+    if torch.compiler.is_compiling() or not _may_be_differentiated(a):
+        return Eigh(*_operator(a, precision))
+    return Eigh(*_Differentiable.apply(a, precision))
+
+
+def _may_be_differentiated(a: Tensor) -> bool:
+    return (
+        a.requires_grad
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad.unpack_dual(a).tangent is not None
+    )
 
 
 def _general(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
@@ -51,9 +60,21 @@ def _general(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
         return pipeline.solve(a, precision)
     if not a.is_cuda:
         return torch.linalg.eigh(a)
-    if a.shape[-1] <= 32 and precision == "fast":
+    if precision == "high":
+        values, vectors = cusolver.xsyev_batched(a)
+        return values, _orthogonalised(vectors)
+    if a.shape[-1] <= 32:
         return cusolver.syevj_batched(a)
     return cusolver.xsyev_batched(a)
+
+
+def _orthogonalised(q: Tensor) -> Tensor:
+    """One Newton–Schulz step. cuSOLVER's vectors are up to 20u from orthogonal on hard matrices."""
+    wide = q.double()
+    defect = wide.mT @ wide
+    del wide
+    defect.diagonal(dim1=-2, dim2=-1).sub_(1)
+    return (defect.float() @ q.mT).mul_(-0.5).add_(q.mT).mT
 
 
 def _route(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
@@ -63,26 +84,31 @@ def _route(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     return _general(a, precision)
 
 
-@torch.library.custom_op("kernelcup::eigh", mutates_args=())
-def _operator(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
+# Defined piece by piece: torch.library.custom_op adds more host time than a small solve takes.
+_NAME = "kernelcup::eigh"
+torch.library.define(
+    _NAME, "(Tensor a, str precision) -> (Tensor, Tensor)", tags=torch.Tag.pt2_compliant_tag
+)
+_operator = torch.ops.kernelcup.eigh.default
+
+
+def _solve(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     if a.numel() == 0:
         return _empty_answer(a, precision)
     if a.dtype != torch.float32 or not jit.can_launch(a.device):
         values, vectors = torch.linalg.eigh(a)
     else:
         n = a.shape[-1]
-        with torch.cuda.device_of(a), torch.autocast(a.device.type, enabled=False):
+        with torch.cuda.device_of(a), torch._C._DisableAutocast():
             values, vectors = _route(a.reshape(-1, n, n).contiguous(), precision)
-    # Q is column-major, like torch's. Every route but the plain involution one leaves it so.
+    # Q is column-major, like torch's. Our kernels leave it so, and then this copies nothing.
     return values.contiguous().view(a.shape[:-1]), vectors.mT.contiguous().view(a.shape).mT
 
 
-@_operator.register_fake
 def _empty_answer(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     return a.new_empty(a.shape[:-1]), a.new_empty(a.shape).mT
 
 
-@_operator.register_vmap
 def _batched(info: Any, dims: tuple[int, None], a: Tensor, precision: str) -> tuple[Any, Any]:
     return _operator(a.movedim(dims[0], 0), precision), (0, 0)
 
@@ -126,4 +152,9 @@ class _Differentiable(torch.autograd.Function):
         return change, q @ _over_gaps(inner - torch.diag_embed(change), values)
 
 
-_operator.register_autograd(_Differentiable.backward, setup_context=_Differentiable.setup_context)
+torch.library.impl(_NAME, "default", _solve)
+torch.library.register_fake(_NAME, _empty_answer)
+torch.library.register_vmap(_NAME, _batched)
+torch.library.register_autograd(
+    _NAME, _Differentiable.backward, setup_context=_Differentiable.setup_context
+)
