@@ -40,7 +40,8 @@ def test_the_kernels_pass_the_problems_tests(kernel_device, case):
 )
 def test_every_plan_is_right_on_any_routing(kernel_device, plan, tokens, experts, block_size, case):
     data = generate(tokens, experts, 1, block_size, seed=tokens, case=case)
-    PROBLEM.assert_right(data, align.launch(*data, plan))
+    launch = align.prepare(tokens, experts, block_size, jit.device_limits(), plan)
+    PROBLEM.assert_right(data, launch(data[0]))
 
 
 @pytest.mark.parametrize("capability", [(8, 0), (9, 0)])

@@ -20,10 +20,17 @@ def hopper(kernel_device):
         pytest.skip("needs sm_90")
 
 
+@pytest.fixture(autouse=True)
+def wide_output_on_the_cpu(kernel_device, monkeypatch):
+    """Only torch's CUDA products take an `out_dtype`."""
+    if kernel_device == "cpu":
+        monkeypatch.setattr(torch, "mm", lambda a, b, out_dtype: a.to(out_dtype) @ b.to(out_dtype))
+
+
 def multiply_folded(data):
     """The product, and whether it came from the FP8 tensor cores."""
     operands = product.Operands(*data)
-    out, refusals = fold.multiply_and_report(product.describe(operands, torch.bfloat16), operands)
+    out, refusals = fold.prepare_with_refusals(product.describe(operands, torch.bfloat16))(operands)
     return out, not refusals.any()
 
 
@@ -62,7 +69,7 @@ def test_blocks_that_take_several_tiles(backend):
 def test_k_split_unevenly_over_a_cluster(split):
     operands = product.Operands(*generate(37, 130, 1376, seed=4, junk=True))
     plan = widen.Plan(64, 128, a_stages=3, b_stages=2, split=split)
-    out = widen.multiply(product.describe(operands, torch.bfloat16), operands, plan)
+    out = widen.prepare(product.describe(operands, torch.bfloat16), plan)(operands)
     PROBLEM.assert_right(operands, out)
 
 
@@ -88,7 +95,7 @@ def test_nan_reaches_its_row_or_column_and_no_other(backend, place):
     assert torch.equal(mm_mxfp8(*data, backend=backend).isnan().cpu(), expected)
 
 
-@pytest.mark.parametrize("backend", ["stream", "widen", "fold", "torch"])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_float16_output(backend):
     data = generate(5, 24, 256, seed=6)
     out = mm_mxfp8(*data, out_dtype=torch.float16, backend=backend)
@@ -171,12 +178,12 @@ def test_every_back_end_passes_the_problems_tests(backend, case):
 
 @pytest.mark.gpu
 def test_a_captured_graph_decides_anew_at_each_replay():
-    data = generate(1024, 1024, 2048, seed=0)
+    data = generate(1024, 2048, 2048, seed=0)
     mm_mxfp8(*data)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         out = mm_mxfp8(*data)
     for case in ("stowaway", "normal", "block_scales"):
-        for held, new in zip(data, generate(1024, 1024, 2048, seed=1, case=case), strict=True):
+        for held, new in zip(data, generate(1024, 2048, 2048, seed=1, case=case), strict=True):
             held.copy_(new)
         graph.replay()
         PROBLEM.assert_right(data, out)

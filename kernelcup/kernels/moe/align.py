@@ -1,9 +1,9 @@
 """MoE align: a counting sort of token indices by expert, padded to blocks."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -13,7 +13,6 @@ Aligned = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 MAX_EXPERTS = 4096  # four counters each must fit in any card's shared memory
 _MAX_SLOTS = 2**31 - 1
-_SOURCES = {path.stem: path for path in Path(__file__).parent.glob("*.cu")}
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def moe_align(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> Alig
     if not jit.can_launch(device) or (limits := jit.device_limits(device)).capability < (8, 0):
         return _align_with_torch(ids.view(-1), num_experts, block_size)
     with torch.cuda.device(device.index if ids.is_cuda else -1):
-        return launch(ids, num_experts, block_size, choose_plan(ids.numel(), num_experts, limits))
+        return prepare(ids.numel(), num_experts, block_size, limits)(ids)
 
 
 def _check(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> None:
@@ -67,7 +66,6 @@ def _check(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> None:
         )
 
 
-@functools.lru_cache(maxsize=1024)
 def choose_plan(n: int, num_experts: int, limits: jit.DeviceLimits) -> Plan:
     if n <= 256:
         return Plan(blocks=1, threads=256, items=1)
@@ -81,27 +79,41 @@ def choose_plan(n: int, num_experts: int, limits: jit.DeviceLimits) -> Plan:
     return Plan(blocks=blocks, threads=1024, items=8, launches=2)
 
 
-def launch(ids: torch.Tensor, num_experts: int, block_size: int, plan: Plan) -> Aligned:
-    n = ids.numel()
-    slots = n + num_experts * (block_size - 1)
+@functools.lru_cache(maxsize=1024)
+def prepare(
+    n: int, experts: int, block_size: int, limits: jit.DeviceLimits, plan: Plan | None = None
+) -> Callable[[torch.Tensor], Aligned]:
+    """The call takes the host longer than the device, so all that can be is done beforehand."""
+    plan = plan or choose_plan(n, experts, limits)
+    slots = n + experts * (block_size - 1)
     blocks = -(-slots // block_size)
-    sorted_ids, expert_ids, total = ids.new_empty(slots), ids.new_empty(blocks), ids.new_empty(1)
-    inputs, padded = (ids, n, num_experts, block_size), (sorted_ids, slots, expert_ids, blocks)
+    grid, sizes = (plan.blocks * plan.clusters, plan.threads), (n, experts, block_size)
+    array_bytes, table_length = 4 * experts, plan.blocks * experts
+    count, scatter, in_clusters, in_block = (
+        jit.load(
+            Path(__file__).with_name(f"{name}.cu"), name, THREADS=plan.threads, ITEMS=plan.items
+        )
+        for name in ("count", "scatter", "in_clusters", "in_block")
+    )
 
-    def start(name: str, *arguments: jit.Argument, arrays: int, **options: Any) -> None:
-        kernel = jit.load(_SOURCES[name], name, THREADS=plan.threads, ITEMS=plan.items)
-        grid, shared = plan.blocks * plan.clusters, 4 * arrays * num_experts
-        kernel.launch(grid, plan.threads, *arguments, shared=shared, **options)
+    def align(ids: torch.Tensor) -> Aligned:
+        new = ids.new_empty
+        sorted_ids, expert_ids, total = outputs = new(slots), new(blocks), new(1)
+        padded = (sorted_ids, slots, expert_ids, blocks)
+        if plan.launches == 2:
+            table = new(table_length)
+            count.launch(*grid, ids, n, experts, *padded, table, shared=array_bytes)
+            scatter.launch(
+                *grid, ids, *sizes, table, *outputs, shared=4 * array_bytes, overlap=True
+            )
+        elif grid[0] > 1:
+            arguments = (ids, *sizes, *padded, total, plan.clusters)
+            in_clusters.launch(*grid, *arguments, shared=4 * array_bytes, cluster=plan.blocks)
+        else:
+            in_block.launch(*grid, ids, *sizes, *padded, total, shared=2 * array_bytes)
+        return outputs
 
-    if plan.launches == 2:
-        table = ids.new_empty(plan.blocks * num_experts)
-        start("count", ids, n, num_experts, *padded, table, arrays=1)
-        start("scatter", *inputs, table, sorted_ids, expert_ids, total, arrays=4, overlap=True)
-    elif plan.blocks * plan.clusters > 1:
-        start("in_clusters", *inputs, *padded, total, plan.clusters, arrays=4, cluster=plan.blocks)
-    else:
-        start("in_block", *inputs, *padded, total, arrays=2)
-    return sorted_ids, expert_ids, total
+    return align
 
 
 def _align_with_torch(ids: torch.Tensor, num_experts: int, block_size: int) -> Aligned:

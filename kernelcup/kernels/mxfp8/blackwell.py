@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from kernelcup.kernels.mxfp8.format import ceil_div
-from kernelcup.kernels.mxfp8.product import Operands, Product, new_output
+from kernelcup.kernels.mxfp8.product import Operands, Product, output_allocator
 
 _CUDNN_WITH_BLOCK_SCALES = 90700
 
@@ -77,7 +77,7 @@ def _cudnn_graph(product: Product) -> tuple[Any, list[Any]]:
 
 def multiply_with_cudnn(product: Product, operands: Operands) -> torch.Tensor:
     graph, tensors = _cudnn_graph(product)
-    handle, out = _cudnn_handle(product.device), new_output(product)
+    handle, out = _cudnn_handle(product.device), output_allocator(product)()
     workspace = torch.empty(graph.get_workspace_size(), dtype=torch.uint8, device=product.device)
     importlib.import_module("cudnn").set_stream(handle, torch.cuda.current_stream().cuda_stream)
     graph.execute(dict(zip(tensors, (*operands, out), strict=True)), workspace, handle=handle)

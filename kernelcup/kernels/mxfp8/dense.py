@@ -22,8 +22,7 @@ def _to_bfloat16(values: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
 def multiply_with_cublas(product: Product, operands: Operands) -> torch.Tensor:
     a, b, a_scale, b_scale = operands
     left, right = _to_bfloat16(a, a_scale), _to_bfloat16(b.t(), b_scale).t()
-    if product.out_dtype == torch.bfloat16:
-        return left @ right
+    # With a bf16 output cuBLAS may add the parts of a split K in bf16, and lose small results.
     return torch.mm(left, right, out_dtype=torch.float32).to(product.out_dtype)
 
 

@@ -76,7 +76,9 @@ struct Census {
   uint32_t large = 0, any_bits = 0;
 };
 
-DEVICE uint4 fold_piece(uint4 values, int shift, Census& census) {
+DEVICE float loss_limit(int k) { return approx_sqrt(k) * (1.0f / 7168); }
+
+DEVICE uint4 fold_piece(uint4 values, int shift, Census& census, float limit) {
   // Adding to seven-bit magnitudes carries into the sign's place: four comparisons at once.
   const uint32_t lowering = 8 * min(shift, 15) * ONES;
   const uint32_t to_normal = SIGNS - 8 * ONES - lowering;
@@ -94,7 +96,7 @@ DEVICE uint4 fold_piece(uint4 values, int shift, Census& census) {
     census.any_bits |= w.word[i];
   }
   census.large += __popc(large);
-  if (normal == SIGNS)
+  if (normal == SIGNS || census.loss > limit)  // past the limit, nothing will read the result
     return make_uint4(values.x - lowering, values.y - lowering, values.z - lowering,
                       values.w - lowering);
   // The words rotate, so that one copy of the rare path serves all four.
@@ -110,7 +112,7 @@ DEVICE uint4 fold_piece(uint4 values, int shift, Census& census) {
 
 // A row's factor, or NaN to refuse it. The whole warp calls this.
 DEVICE float judge(Census census, int top, int k) {
-  const bool little_lost = warp_sum(census.loss) <= approx_sqrt(k) * (1.0f / 7168);
+  const bool little_lost = warp_sum(census.loss) <= loss_limit(k);
   const bool mostly_large = __reduce_add_sync(FULL_WARP, census.large) >= k / 8 * 5;
   if (!__any_sync(FULL_WARP, census.any_bits & ~SIGNS)) return little_lost ? 0 : NAN;
   const bool in_range = abs(top - 127) <= EXPONENT_LIMIT;
@@ -177,7 +179,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
   find_levels(level, a_scale, m, k);
 
   bool refused = false;
-  for (; job < end; job += WARPS) {
+  for (; job < end && !refused; job += WARPS) {
     const int sign = job < m ? -1 : 1, slot = job < m ? job : job - m + padded_m;
     // Among 32 columns of B, 8t + 2j + e goes to place 8j + 2t + e. The thread of fp8_gemm.cu that
     // gets places 2t and 2t + 1 of every 8 then holds 8 neighbouring columns: one 16-byte store.
@@ -200,8 +202,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
         const int at = start + 512 * i + 16 * lane;
         uint4 folded = make_uint4(0, 0, 0, 0);
         if (at < k)
-          folded = fold_piece(
-              piece[i], top - stored[i] - sign * level[start / BLOCK + 16 * i + lane / 2], census);
+          folded = fold_piece(piece[i],
+                              top - stored[i] - sign * level[start / BLOCK + 16 * i + lane / 2],
+                              census, loss_limit(k));
         load(i, row, next, limit);
         if (at < padded_k)
           *reinterpret_cast<uint4*>(target + FOLDED_ROWS * (start + 512 * i)) = folded;

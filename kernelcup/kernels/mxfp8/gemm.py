@@ -1,17 +1,24 @@
 """`mm_mxfp8`, and how it chooses a back end."""
 
 import functools
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 
+from kernelcup.kernels import jit
 from kernelcup.kernels.mxfp8 import blackwell, dense, fold, stream, widen
-from kernelcup.kernels.mxfp8.product import Operands, Product, arrange, describe, new_output
+from kernelcup.kernels.mxfp8.product import (
+    Multiply,
+    Operands,
+    Product,
+    arrange,
+    describe,
+    output_allocator,
+)
 
-# Where one back end overtakes another on an H100.
-_STREAM_MAX_M = 16
-_FOLD_MIN_M_AND_N, _FOLD_MIN_K = 768, 1024
+_REMEMBERED_CALLS = 1024
 
 
 @dataclass(frozen=True)
@@ -28,7 +35,7 @@ _BLACKWELL = _Cards("sm_100 or later", (10, 0))
 
 @dataclass(frozen=True)
 class _Backend:
-    multiply: Callable[[Product, Operands], torch.Tensor]
+    prepare: Callable[[Product], Multiply]
     cards: _Cards | None
     shape_refusal: Callable[[Product], str | None] = lambda product: None
     # False where it would work, but one further down the list is faster.
@@ -47,23 +54,32 @@ def _k_at_most(limit: int) -> Callable[[Product], str | None]:
     return lambda p: f"needs K to be at most {limit}, not {p.k}" if p.k > limit else None
 
 
-# In the order of preference.
+def _unprepared(
+    multiply: Callable[[Product, Operands], torch.Tensor],
+) -> Callable[[Product], Multiply]:
+    return lambda product: functools.partial(multiply, product)
+
+
+def _folding_pays(product: Product) -> bool:
+    # It costs in proportion to M + N, and saves in proportion to M·N.
+    return product.m * product.n >= 640 * (product.m + product.n) and product.k >= 1024
+
+
+# In the order of preference. The thresholds were measured on Hopper.
 _BACKENDS = {
-    "cublaslt": _Backend(blackwell.multiply_with_cublaslt, _BLACKWELL, blackwell.cublaslt_refusal),
-    "cudnn": _Backend(blackwell.multiply_with_cudnn, _BLACKWELL, blackwell.cudnn_refusal),
-    "stream": _Backend(
-        stream.multiply, _FP8_CARDS, _k_at_most(stream.MAX_K), suits=lambda p: p.m <= _STREAM_MAX_M
+    "cublaslt": _Backend(
+        _unprepared(blackwell.multiply_with_cublaslt), _BLACKWELL, blackwell.cublaslt_refusal
     ),
-    "fold": _Backend(
-        fold.multiply,
-        _HOPPER,
-        _k_at_most(fold.MAX_K),
-        suits=lambda p: min(p.m, p.n) >= _FOLD_MIN_M_AND_N and p.k >= _FOLD_MIN_K,
+    "cudnn": _Backend(
+        _unprepared(blackwell.multiply_with_cudnn), _BLACKWELL, blackwell.cudnn_refusal
     ),
-    "widen": _Backend(widen.multiply, _HOPPER),
-    "cublas": _Backend(dense.multiply_with_cublas, _FP8_CARDS),
-    "torch": _Backend(dense.multiply_with_torch, None),
+    "stream": _Backend(stream.prepare, _FP8_CARDS, _k_at_most(stream.MAX_K), lambda p: p.m <= 16),
+    "fold": _Backend(fold.prepare, _HOPPER, _k_at_most(fold.MAX_K), _folding_pays),
+    "widen": _Backend(widen.prepare, _HOPPER),
+    "cublas": _Backend(_unprepared(dense.multiply_with_cublas), _FP8_CARDS),
+    "torch": _Backend(_unprepared(dense.multiply_with_torch), None),
 }
+_prepared: dict[tuple[object, ...], Multiply] = {}
 
 
 def refusals(product: Product) -> dict[str, str | None]:
@@ -71,7 +87,6 @@ def refusals(product: Product) -> dict[str, str | None]:
     return {name: backend.refusal(product) for name, backend in ranked}
 
 
-@functools.lru_cache(maxsize=1024)
 def choose(product: Product, name: str) -> str:
     if name == "auto":
         suitable = (item for item in _BACKENDS.items() if item[1].suits(product))
@@ -110,9 +125,26 @@ def mm_mxfp8(
     nothing when the scales are swizzled, `a` is row-major and `b` is column-major.
     """
     given = Operands(a, b, a_scale, b_scale)
+    if not all(isinstance(operand, torch.Tensor) for operand in given):
+        describe(given, out_dtype)  # raises, with the operand's name
+    device = a.device
+    layouts = [(x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % 16) for x in given]
+    key = (*layouts, out_dtype, backend, jit.can_launch(device) and jit.device_limits(device))
+    with torch.cuda.device(device.index if a.is_cuda else -1):
+        if (multiply := _prepared.get(key)) is None:
+            if len(_prepared) >= _REMEMBERED_CALLS:
+                _prepared.clear()
+            multiply = _prepared[key] = _prepare(given, out_dtype, backend)
+        return multiply(given)
+
+
+def _prepare(given: Operands, out_dtype: torch.dtype, backend: str) -> Multiply:
+    """What serves every call whose operands are laid out like these."""
     product = describe(given, out_dtype)
     chosen = _BACKENDS[choose(product, backend)]
     if 0 in product[:3]:
-        return new_output(product).zero_()
-    with torch.cuda.device(product.device.index if a.is_cuda else -1):
-        return chosen.multiply(product, arrange(given))
+        return lambda operands: output_allocator(product)().zero_()
+    multiply = chosen.prepare(product)
+    if all(map(operator.is_, arrange(given), given)):
+        return multiply
+    return lambda operands: multiply(arrange(operands))

@@ -1,5 +1,7 @@
 """One call of `mm_mxfp8`, checked and in the form that every back end takes."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -28,6 +30,11 @@ class Operands(NamedTuple):
     b: torch.Tensor
     a_scale: torch.Tensor
     b_scale: torch.Tensor
+
+
+# What a back end prepares for a product. Small ones take the device less time than they take the
+# host, so all that does not depend on the operands' addresses is done beforehand.
+Multiply = Callable[[Operands], torch.Tensor]
 
 
 def describe(given: Operands, out_dtype: torch.dtype) -> Product:
@@ -79,8 +86,12 @@ def output_defines(product: Product) -> dict[str, int]:
     return {"HALF_OUTPUT": half, "ALIGNED_OUTPUT": product.n % 8 == 0}
 
 
-def new_output(product: Product) -> torch.Tensor:
-    return torch.empty((product.m, product.n), dtype=product.out_dtype, device=product.device)
+def allocator(product: Product, dtype: torch.dtype, *shape: int) -> Callable[[], torch.Tensor]:
+    return functools.partial(torch.empty, shape, dtype=dtype, device=product.device)
+
+
+def output_allocator(product: Product) -> Callable[[], torch.Tensor]:
+    return allocator(product, product.out_dtype, product.m, product.n)
 
 
 def _dense(tensor: torch.Tensor) -> torch.Tensor:

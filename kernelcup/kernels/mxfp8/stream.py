@@ -1,6 +1,5 @@
 """The back end for a few rows of A: see stream.cu."""
 
-import functools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,7 +7,13 @@ import torch
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.mxfp8.format import ceil_div
-from kernelcup.kernels.mxfp8.product import Operands, Product, new_output, output_defines
+from kernelcup.kernels.mxfp8.product import (
+    Multiply,
+    Operands,
+    Product,
+    output_allocator,
+    output_defines,
+)
 
 _SOURCE = Path(__file__).with_suffix(".cu")
 MAX_K = 2**26  # offsets within a block's columns have 32 bits
@@ -21,7 +26,6 @@ class Plan:
     warps: int = 16
 
 
-@functools.lru_cache(maxsize=1024)
 def choose_plan(product: Product) -> Plan:
     """The fewest waves of blocks, and then the most even ones."""
     assert product.card
@@ -29,12 +33,16 @@ def choose_plan(product: Product) -> Plan:
     return Plan(ceil_div(groups, sms * ceil_div(groups, sms * _MAX_GROUPS)))
 
 
-def multiply(product: Product, operands: Operands, plan: Plan | None = None) -> torch.Tensor:
+def prepare(product: Product, plan: Plan | None = None) -> Multiply:
     plan = plan or choose_plan(product)
     m, n, k = product[:3]
-    out, columns = new_output(product), 8 * plan.groups
     sizes = {"GROUPS": plan.groups, "WARPS": plan.warps, "HALVES": 1 if m <= 8 else 2}
     kernel = jit.load(_SOURCE, "stream", **sizes, **output_defines(product))
-    grid, sums = ceil_div(m, 16) * ceil_div(n, columns), plan.warps * 16 * columns
-    kernel.launch(grid, 32 * plan.warps, *operands, out, m, n, k, shared=4 * sums)
-    return out
+    columns, threads, new_output = 8 * plan.groups, 32 * plan.warps, output_allocator(product)
+    grid, shared = ceil_div(m, 16) * ceil_div(n, columns), 4 * plan.warps * 16 * columns
+
+    def multiply(operands: Operands) -> torch.Tensor:
+        kernel.launch(grid, threads, *operands, out := new_output(), m, n, k, shared=shared)
+        return out
+
+    return multiply

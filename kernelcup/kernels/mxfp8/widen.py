@@ -1,6 +1,6 @@
 """The back end on Hopper's bf16 tensor cores: widen.cu prepares A, and bf16_gemm.cu multiplies."""
 
-import functools
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,7 +8,18 @@ import torch
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.mxfp8.format import ceil_div
-from kernelcup.kernels.mxfp8.product import Operands, Product, new_output, output_defines
+from kernelcup.kernels.mxfp8.product import (
+    Multiply,
+    Operands,
+    Product,
+    allocator,
+    output_allocator,
+    output_defines,
+)
+
+# Takes the operands, scratch, the output, and None or the refusals of a fold. With those, the
+# kernels run only if one of them is set.
+Launch = Callable[[Operands, torch.Tensor, torch.Tensor, torch.Tensor | None], None]
 
 _WIDEN = Path(__file__).with_suffix(".cu")
 _GEMM = _WIDEN.with_name("bf16_gemm.cu")
@@ -46,14 +57,12 @@ def _tile_count(product: Product, plan: Plan) -> int:
     return ceil_div(product.m, plan.tile_m) * ceil_div(product.n, plan.tile_n)
 
 
-@functools.lru_cache(maxsize=1024)
 def _grid(product: Product, plan: Plan) -> int:
     kernel = _kernel(product, plan)
     resident = kernel.resident_blocks(plan.threads, shared=plan.shared, cluster=plan.split)
     return min(resident, _tile_count(product, plan) * plan.split)
 
 
-@functools.lru_cache(maxsize=1024)
 def choose_plan(product: Product) -> Plan:
     plan = next((plan for plan in _TILES if product.m <= plan.tile_m), _TILES[-1])
     # Split K as far as all tiles still run at once, and a block keeps a few steps to pipeline.
@@ -68,34 +77,32 @@ def scratch_bytes(product: Product, plan: Plan) -> int:
     return ceil_div(product.m, plan.tile_m) * plan.tile_m * ceil_div(product.k, 128) * 256
 
 
-def launch(
-    product: Product,
-    operands: Operands,
-    plan: Plan,
-    scratch: torch.Tensor,
-    out: torch.Tensor,
-    refusals: torch.Tensor | None = None,
-) -> None:
-    """With `refusals`, the kernels run only if one of those is set by the time they start."""
+def prepare_launch(product: Product, plan: Plan) -> Launch:
     assert product.card
     m, n, k = product[:3]
-    a, b, a_scale, b_scale = operands
-    condition = (refusals, 0 if refusals is None else refusals.numel())
-    grid = min(4 * product.card.sm_count, ceil_div(m, 4) * ceil_div(k, 2048))
-    jit.load(_WIDEN, "widen_tiles", TILE_M=plan.tile_m).launch(
-        grid, 256, a, a_scale, scratch, m, k, *condition, overlap=refusals is not None
-    )
-    _kernel(product, plan).launch(
-        *(_grid(product, plan), plan.threads),
-        *(scratch, b, b_scale, out, m, n, k, *condition),
-        shared=plan.shared,
-        cluster=plan.split,
-        overlap=True,
-    )
+    widen, gemm = jit.load(_WIDEN, "widen_tiles", TILE_M=plan.tile_m), _kernel(product, plan)
+    widen_grid = min(4 * product.card.sm_count, ceil_div(m, 4) * ceil_div(k, 2048))
+    grid, shared = (_grid(product, plan), plan.threads), plan.shared
+
+    def launch(
+        operands: Operands, scratch: torch.Tensor, out: torch.Tensor, refusals: torch.Tensor | None
+    ) -> None:
+        a, b, a_scale, b_scale = operands
+        count = 0 if refusals is None else refusals.numel()
+        widen.launch(widen_grid, 256, a, a_scale, scratch, m, k, refusals, count, overlap=count > 0)
+        arguments = (scratch, b, b_scale, out, m, n, k, refusals, count)
+        gemm.launch(*grid, *arguments, shared=shared, cluster=plan.split, overlap=True)
+
+    return launch
 
 
-def multiply(product: Product, operands: Operands, plan: Plan | None = None) -> torch.Tensor:
+def prepare(product: Product, plan: Plan | None = None) -> Multiply:
     plan = plan or choose_plan(product)
-    scratch = torch.empty(scratch_bytes(product, plan), dtype=torch.uint8, device=product.device)
-    launch(product, operands, plan, scratch, out := new_output(product))
-    return out
+    launch, new_output = prepare_launch(product, plan), output_allocator(product)
+    new_scratch = allocator(product, torch.uint8, scratch_bytes(product, plan))
+
+    def multiply(operands: Operands) -> torch.Tensor:
+        launch(operands, new_scratch(), out := new_output(), None)
+        return out
+
+    return multiply
