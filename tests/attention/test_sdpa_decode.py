@@ -6,12 +6,16 @@ import pytest
 import torch
 
 from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.decode import decode
+from kernelcup.kernels.attention.decode import plan_decode
 from kernelcup.kernels.attention.tuning import DecodeTuning
 
 TUNING = DecodeTuning(warps=2, stages=2, blocks_per_sm=1)
 SPLIT = (3, 6, 2, 5, 333, 104)  # five blocks to a key head
 WHOLE = (3, 16, 1, 1, 101, 64)
+
+
+def decode(call):
+    return plan_decode(call, TUNING)(call)
 
 
 @pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
@@ -31,7 +35,7 @@ WHOLE = (3, 16, 1, 1, 101, 64)
 @pytest.mark.parametrize(("shape", "dtype"), [(SPLIT, "bf16"), (WHOLE, "fp16")], ids=str)
 def test_decode_is_right(kernel_device, draw, assert_right, shape, dtype, options):
     data = draw(shape, dtype=dtype, **options)
-    assert_right(data, decode(Call(*data), TUNING))
+    assert_right(data, decode(Call(*data)))
 
 
 def test_decode_reads_nothing_outside_its_views_and_lengths(kernel_device, draw, assert_right):
@@ -41,7 +45,7 @@ def test_decode_reads_nothing_outside_its_views_and_lengths(kernel_device, draw,
     past = torch.arange(333, device=kernel_device) >= lengths[:, None]
     k[past] = v[past] = math.nan
     wild = lengths.masked_fill(lengths == 0, -(2**31)).masked_fill(lengths == 333, 2**31 - 1)
-    assert_right(data, decode(Call(q, k, v, None, wild), TUNING))
+    assert_right(data, decode(Call(q, k, v, None, wild)))
 
 
 @pytest.mark.gpu  # The emulator would copy all 4 GB.
@@ -52,4 +56,4 @@ def test_decode_offsets_past_two_to_the_31(draw, assert_right, axis):
     strides[axis] = 2**30 + 1024
     memory = k.new_empty(2**31 + 4096)
     k, v = (memory.as_strided(x.shape, strides, 512 * i).copy_(x) for i, x in enumerate((k, v)))
-    assert_right(data, decode(Call(q, k, v), TUNING))
+    assert_right(data, decode(Call(q, k, v)))

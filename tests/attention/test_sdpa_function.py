@@ -41,7 +41,8 @@ def with_gradients(function, tensors, *rest):
         (lambda a: {"kv_lengths": [1, 2, 3]}, TypeError, "kv_lengths must be a tensor"),
         (lambda a: {"mask": a["q"], "kv_lengths": a["q"]}, ValueError, "at most one of"),
         (lambda a: {"dropout_p": 1.5}, ValueError, "dropout_p must be"),
-        (lambda a: {"scale": math.nan}, ValueError, "scale must be a finite number"),
+        (lambda a: {"scale": a["q"]}, TypeError, "scale must be a number"),
+        (lambda a: {"scale": math.nan}, ValueError, "scale must be finite"),
         (lambda a: {"q": a["q"][:, :1].expand(3, 2**30, 4, 8)}, ValueError, "at most 1073741824"),
     ],
 )
@@ -163,3 +164,21 @@ def test_autocast_does_not_change_the_dtype(draw, assert_right, device):
     with torch.autocast(device):
         out = call((data[0].clone().requires_grad_(), *data[1:]))
     assert_right(data, out.detach())
+
+
+def test_a_remembered_plan_serves_only_its_own_layout(kernel_device, draw, assert_right):
+    """Equal shapes in turn, with other values, strides, alignment and options."""
+    shape = (2, 2, 1, 1, 150, 64)
+    for seed, options in enumerate([{}, {}, {"causal": True}, {"masking": "ragged"}] * 2):
+        data = draw(shape, seed, dtype="fp16", **options)
+        assert_right(data, call(data))
+    q, k, v, _, lengths, _ = data
+    for change in (
+        lambda x: torch.cat([x, x], 1)[:, : x.shape[1]],
+        lambda x: x.new_empty(x.numel() + 1)[1:].view(x.shape).copy_(x),
+        lambda x: x.transpose(1, 3).contiguous().transpose(1, 3),
+    ):
+        assert_right(data, sdpa(q, change(k), change(v), kv_lengths=lengths))
+    assert_right(data, sdpa(q, k, v, kv_lengths=lengths.repeat_interleave(2)[::2]))
+    with pytest.raises(TypeError, match="int32"):
+        sdpa(q, k, v, kv_lengths=lengths.float())

@@ -4,23 +4,24 @@ The interpreter has no bf16 arithmetic, so these use fp16 and fp32.
 """
 
 import math
+import mmap
 
 import pytest
 import torch
 
 from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.flash import flash
+from kernelcup.kernels.attention.flash import plan_flash
 from kernelcup.kernels.attention.mask_bits import mask_bits
-from kernelcup.kernels.attention.packed import can_pack, packed
+from kernelcup.kernels.attention.packed import can_pack, plan_packed
 from kernelcup.kernels.attention.tuning import FlashTuning, PackedTuning
 
 pytestmark = pytest.mark.usefixtures("kernel_device")
 
 SMALL_TILES = FlashTuning(rows=16, keys=32, warps=4, stages=2, programs_per_sm=1)
 KERNELS = {
-    "packed": (lambda call: packed(call, PackedTuning(heads=4)), (5, 6, 3, 13, 27, 24)),
-    "flash": (lambda call: flash(call, SMALL_TILES), (3, 3, 1, 21, 70, 24)),
-    "split": (lambda call: flash(call, SMALL_TILES), (3, 2, 1, 2, 790, 24)),
+    "packed": (lambda call: plan_packed(call, PackedTuning(heads=4))(call), (5, 6, 3, 13, 27, 24)),
+    "flash": (lambda call: plan_flash(call, SMALL_TILES)(call), (3, 3, 1, 21, 70, 24)),
+    "split": (lambda call: plan_flash(call, SMALL_TILES)(call), (3, 2, 1, 2, 790, 24)),
 }
 OPTIONS = [
     {"dtype": "fp32"},
@@ -61,12 +62,14 @@ def test_kernel_reads_nothing_outside_its_views_and_lengths(draw, assert_right, 
 
 @pytest.mark.parametrize("axis", [0, 1, 2])
 @pytest.mark.parametrize("name", ["packed", "flash"])
-def test_offsets_past_two_to_the_31(draw, assert_right, name, axis):
+def test_offsets_past_two_to_the_31(draw, assert_right, device, name, axis):
     data = draw((3, 3, 3, 3, 3, 16), dtype="fp16")
     strides = [144, 48, 16, 1]
     strides[axis] = 2**30 + 1024  # fits 32 bits, but twice it does not
-    # On the CPU untouched pages cost nothing, and the emulator would fill those of torch.empty.
-    memory = data[0].new_zeros(0).resize_(2**31 + 4096)
+    if device == "cpu":  # Untouched pages cost nothing, but the emulator fills torch.empty.
+        memory = torch.frombuffer(mmap.mmap(-1, 2**32 + 8192), dtype=torch.float16)
+    else:
+        memory = data[0].new_empty(2**31 + 4096)
     q, k, v = (
         memory.as_strided(x.shape, strides, 512 * i).copy_(x) for i, x in enumerate(data[:3])
     )

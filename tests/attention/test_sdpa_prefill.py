@@ -8,13 +8,18 @@ import torch
 from kernelcup.kernels import nvrtc
 from kernelcup.kernels.attention import prefill as launcher
 from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.prefill import can_prefill, prefill
+from kernelcup.kernels.attention.prefill import can_prefill, plan_prefill
+from kernelcup.kernels.attention.tiles import padded_dim
 from kernelcup.kernels.attention.tuning import PREFILL
 
 on_hopper = pytest.mark.skipif(
     torch.cuda.is_available() and torch.cuda.get_device_capability() != (9, 0),
     reason="needs a Hopper card",
 )
+
+
+def prefill(call):
+    return plan_prefill(call, PREFILL[padded_dim(call.q.shape[3])])(call)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from kernelcup.kernels.attention.call import Call, check
+from kernelcup.kernels.attention.call import Call, check, check_types
 from kernelcup.kernels.attention.operators import sdpa_operator
 from kernelcup.kernels.attention.routing import forward
 from kernelcup.kernels.attention.through_torch import through_torch
@@ -44,6 +44,9 @@ def sdpa(
 
     # Eager calls skip the operator: it costs host time, and its backward pass recomputes.
     call = Call(q, k, v, mask, kv_lengths, causal, scale)
-    check(call)
+    check_types(call)
     needs_grad = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
-    return through_torch(call, dropout_p) if dropout_p or needs_grad else forward(call)
+    if not (dropout_p or needs_grad):
+        return forward(call)
+    check(call)
+    return through_torch(call, dropout_p)

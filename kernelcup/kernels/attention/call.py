@@ -1,6 +1,7 @@
 """The arguments of one attention call, and the checks that make them safe for a kernel."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -35,11 +36,21 @@ class Call(NamedTuple):
         return Call(q[part], k[part], v[part], mask, kv_lengths, causal, scale)
 
 
+Launcher = Callable[[Call], Tensor]
+"""Runs any call whose tensors are laid out like those of the call it was planned for."""
+
+
+def check_types(call: Call) -> None:
+    for name, tensor in zip(("q", "k", "v", "mask", "kv_lengths"), call, strict=False):
+        if not isinstance(tensor, Tensor) and (tensor is not None or name in ("q", "k", "v")):
+            raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
+    if not (call.scale is None or isinstance(call.scale, int | float)):
+        raise TypeError(f"scale must be a number or None, got {type(call.scale).__name__}")
+
+
 def check(call: Call) -> None:
     q, k, v, mask, kv_lengths, _, scale = call
     for name, tensor in (("q", q), ("k", k), ("v", v)):
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
         if tensor.ndim != 4:
             raise ValueError(
                 f"{name} must have shape [batch, sequence, heads, dim], got {list(tensor.shape)}"
@@ -64,15 +75,13 @@ def check(call: Call) -> None:
         _expect("mask", mask, (batch, q_len, kv_len), torch.bool, device)
     if kv_lengths is not None:
         _expect("kv_lengths", kv_lengths, (batch,), torch.int32, device)
-    if scale is not None and not (isinstance(scale, int | float) and math.isfinite(scale)):
-        raise ValueError(f"scale must be a finite number or None, got {scale!r}")
+    if scale is not None and not math.isfinite(scale):
+        raise ValueError(f"scale must be finite, got {scale!r}")
 
 
 def _expect(
     name: str, tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
 ) -> None:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
     if tensor.dtype != dtype:
         raise TypeError(f"{name} must have dtype {dtype}, got {tensor.dtype}")
     if tensor.shape != shape:

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.merge import merge, new_partials
+from kernelcup.kernels.attention.call import Call, Launcher
+from kernelcup.kernels.attention.merge import with_merge
+from kernelcup.kernels.attention.tiles import padded_dim
 from kernelcup.kernels.attention.tuning import DecodeTuning
 
 SOURCE = Path(__file__).with_name("decode.cu")
@@ -29,11 +30,11 @@ def can_decode(call: Call) -> bool:
     )
 
 
-def decode(call: Call, tuning: DecodeTuning) -> Tensor:
-    q, k, v, mask, kv_lengths, causal, _ = call
+def plan_decode(call: Call, tuning: DecodeTuning) -> Launcher:
+    q, k = call.q, call.k
     batch, q_len, heads, dim = q.shape
     _, kv_len, kv_heads, _ = k.shape
-    head_dim, pairs = 64 if dim <= 64 else 128, batch * kv_heads
+    head_dim, pairs = padded_dim(dim), batch * kv_heads
     wanted = tuning.blocks_per_sm * jit.device_limits(q.device).sm_count // pairs
     ring_keys = tuning.warps * tuning.stages * KEYS
     splits = max(1, min(wanted, kv_len // ring_keys))
@@ -46,25 +47,14 @@ def decode(call: Call, tuning: DecodeTuning) -> Tensor:
         STAGES=tuning.stages,
         EVICT_FIRST=tuning.evict_first,
     )
-    target = new_partials(q, splits, head_dim) if splits > 1 else q.new_empty(q.shape)
-    kernel.launch(
-        pairs * splits,
-        32 * tuning.warps,
-        q.contiguous(),
-        k,
-        v,
-        None if mask is None else mask.contiguous(),
-        kv_lengths,
-        target,
-        *map(np.int64, k.stride()[:3]),
-        q_len,
-        kv_len,
-        kv_heads,
-        heads // kv_heads,
-        dim,
-        causal,
-        splits,
-        call.base2_scale,
-        shared=ring_keys * head_dim * 4,
-    )
-    return merge(target, q) if splits > 1 else target
+    blocks, threads, shared = pairs * splits, 32 * tuning.warps, ring_keys * head_dim * 4
+    strides = map(np.int64, k.stride()[:3])
+    sizes = q_len, kv_len, kv_heads, heads // kv_heads, dim
+    fixed: tuple[jit.Argument, ...] = (*strides, *sizes, call.causal, splits, call.base2_scale)
+
+    def attend(call: Call, target: Tensor) -> None:
+        q, k, v, mask, kv_lengths, _, _ = call
+        q, mask = q.contiguous(), None if mask is None else mask.contiguous()
+        kernel.launch(blocks, threads, q, k, v, mask, kv_lengths, target, *fixed, shared=shared)
+
+    return with_merge(attend, q, splits, head_dim)

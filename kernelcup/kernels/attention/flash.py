@@ -8,12 +8,11 @@ range ends at its element's length, so the keys past it are never read.
 
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.merge import merge, new_partials
-from kernelcup.kernels.attention.tiles import key_limit, offset, tile_size
+from kernelcup.kernels.attention.call import Call, Launcher
+from kernelcup.kernels.attention.merge import with_merge
+from kernelcup.kernels.attention.tiles import bind, key_limit, offset, tile_size
 from kernelcup.kernels.attention.tuning import FlashTuning
 
 MAX_DIM = 256
@@ -100,8 +99,8 @@ def _flash(
         tl.store(out + vector * DIM + column, result / tl.where(total == 0, 1.0, total), in_q)
 
 
-def flash(call: Call, tuning: FlashTuning) -> Tensor:
-    q, k, v, mask, kv_lengths, causal, _ = call
+def plan_flash(call: Call, tuning: FlashTuning) -> Launcher:
+    q, k, v, mask, _, causal, _ = call
     batch, q_len, heads, dim = q.shape
     _, kv_len, kv_heads, _ = k.shape
     if causal:
@@ -116,14 +115,9 @@ def flash(call: Call, tuning: FlashTuning) -> Tensor:
     split_keys = -(-kv_len // (splits * tuning.keys)) * tuning.keys
     splits = -(-kv_len // split_keys)
 
-    target = new_partials(q, splits, columns) if splits > 1 else q.new_empty(q.shape)
-    _flash[(programs * splits,)](
-        q,
-        k,
-        v,
-        mask,
-        kv_lengths,
-        target,
+    kernel = bind(
+        _flash,
+        programs * splits,
         q.stride()[:3],
         k.stride()[:3],
         v.stride()[:3],
@@ -144,4 +138,4 @@ def flash(call: Call, tuning: FlashTuning) -> Tensor:
         num_warps=tuning.warps,
         num_stages=tuning.stages,
     )
-    return merge(target, q) if splits > 1 else target
+    return with_merge(lambda call, target: kernel(*call[:5], target), q, splits, columns)

@@ -1,38 +1,39 @@
 """Launches merge.cu, which joins the partial results of split keys."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.attention.call import DTYPES
+from kernelcup.kernels.attention.call import DTYPES, Call, Launcher
 
 SOURCE = Path(__file__).with_name("merge.cu")
 _WEIGHT_FLOATS = 4  # behind the columns of a Partial
 _LOADS_IN_FLIGHT = 8  # splits that one thread reads at once
 
 
-def new_partials(q: Tensor, splits: int, columns: int) -> Tensor:
-    """Room for a Partial (partial.cuh) for each query vector and split."""
-    shape = (q.numel() // q.shape[3], splits, columns + _WEIGHT_FLOATS)
-    return q.new_empty(shape, dtype=torch.float32)
-
-
-def merge(partials: Tensor, q: Tensor) -> Tensor:
-    vectors, splits, width = partials.shape
-    quads = (width - _WEIGHT_FLOATS) // 4
+def with_merge(
+    attend: Callable[[Call, Tensor], None], q: Tensor, splits: int, columns: int
+) -> Launcher:
+    """`attend` writes the output if there is one split, and otherwise Partials (partial.cuh)."""
+    shape, dim = q.shape, q.shape[3]
+    vectors, quads, width = q.numel() // dim, columns // 4, columns + _WEIGHT_FLOATS
     slices = 2 if splits <= 2 * _LOADS_IN_FLIGHT else 8
-    out = q.new_empty(q.shape)
     kernel = jit.load(SOURCE, "merge", QUADS=quads, SLICES=slices, OUTPUT=DTYPES.index(q.dtype))
-    kernel.launch(
-        vectors,
-        quads * slices,
-        partials,
-        out,
-        splits,
-        q.shape[3],
-        shared=slices * width * 4,
-        overlap=True,
-    )
-    return out
+
+    def whole(call: Call) -> Tensor:
+        out = call.q.new_empty(shape)
+        attend(call, out)
+        return out
+
+    def split(call: Call) -> Tensor:
+        partials = call.q.new_empty(vectors * splits * width, dtype=torch.float32)
+        attend(call, partials)
+        out = call.q.new_empty(shape)
+        threads, shared = quads * slices, slices * width * 4
+        kernel.launch(vectors, threads, partials, out, splits, dim, shared=shared, overlap=True)
+        return out
+
+    return split if splits > 1 else whole

@@ -58,9 +58,9 @@ def sdpa_operator(
     dropout_p: float,
 ) -> Tensor:
     call = Call(q, k, v, mask, kv_lengths, causal, scale)
-    check(call)
     if not dropout_p:
         return forward(call)
+    check(call)
     # Recorded as in the backward pass, since torch's choice of back end, and with it the
     # random numbers, can depend on whether gradients are wanted.
     with _seeded(seed, q.device), _recording(call) as leaves:

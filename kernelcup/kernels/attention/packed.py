@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.tiles import key_limit, offset, tile_size
-from kernelcup.kernels.attention.tuning import PACKED, PackedTuning
+from kernelcup.kernels.attention.call import Call, Launcher
+from kernelcup.kernels.attention.tiles import bind, key_limit, offset, tile_size
+from kernelcup.kernels.attention.tuning import PackedTuning
 
 MAX_ROWS = 32
 MAX_TILE_BYTES = 4096  # of Q, K or V: what one warp's registers hold with room to spare
@@ -80,19 +80,14 @@ def can_pack(call: Call) -> bool:
     return rows <= MAX_ROWS and tile_bytes <= MAX_TILE_BYTES
 
 
-def packed(call: Call, tuning: PackedTuning = PACKED) -> Tensor:
-    q, k, v, mask, kv_lengths, causal, _ = call
+def plan_packed(call: Call, tuning: PackedTuning) -> Launcher:
+    q, k, v, mask, _, causal, _ = call
     batch, q_len, heads, dim = q.shape
     _, kv_len, kv_heads, _ = k.shape
     group, pairs = heads // kv_heads, batch * kv_heads
-    out = q.new_empty(q.shape)
-    _packed[(-(-pairs // tuning.heads),)](
-        q,
-        k,
-        v,
-        mask,
-        kv_lengths,
-        out,
+    kernel = bind(
+        _packed,
+        -(-pairs // tuning.heads),
         q.stride()[:3],
         k.stride()[:3],
         v.stride()[:3],
@@ -111,4 +106,10 @@ def packed(call: Call, tuning: PackedTuning = PACKED) -> Tensor:
         tile_size(dim),
         num_warps=tuning.heads,
     )
-    return out
+
+    def launch(call: Call) -> Tensor:
+        out = call.q.new_empty(call.q.shape)
+        kernel(*call[:5], out)
+        return out
+
+    return launch

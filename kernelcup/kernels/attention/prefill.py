@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit, tensor_map
-from kernelcup.kernels.attention.call import Call
+from kernelcup.kernels.attention.call import Call, Launcher
 from kernelcup.kernels.attention.mask_bits import KEYS, mask_bits
+from kernelcup.kernels.attention.tiles import padded_dim
 from kernelcup.kernels.attention.tuning import PREFILL, PrefillTuning
 
 SOURCE = Path(__file__).with_name("prefill.cu")
@@ -65,13 +66,12 @@ def _load(
     return kernel, threads, shared, resident
 
 
-def prefill(call: Call, tuning: PrefillTuning | None = None) -> Tensor:
-    q, k, v, mask, kv_lengths, causal, _ = call
+def plan_prefill(call: Call, tuning: PrefillTuning) -> Launcher:
+    q, k, _, mask, kv_lengths, causal, _ = call
     batch, q_len, heads, dim = q.shape
     _, kv_len, kv_heads, _ = k.shape
     group = heads // kv_heads
-    head_dim = 64 if dim <= 64 else 128
-    tuning = tuning or PREFILL[head_dim]
+    head_dim = padded_dim(dim)
     cluster, rows = tuning.cluster, 64 * tuning.consumers
     kernel, threads, shared, resident = _load(
         q.get_device(), head_dim, q.dtype == torch.float16, causal, mask is not None, tuning
@@ -84,26 +84,28 @@ def prefill(call: Call, tuning: PrefillTuning | None = None) -> Tensor:
     uneven = (causal or kv_lengths is not None) and items > resident
     section = max(1, tuning.section_bytes // (4 * kv_len * dim)) if causal else 1
 
-    out = q.new_empty(q.shape)
-    kernel.launch(
-        min(items, resident),
-        threads,
-        tensor_map.describe(q, (1, rows, 1, PANEL_COLUMNS)),
-        tensor_map.describe(k, (1, KEYS // cluster, 1, PANEL_COLUMNS)),
-        tensor_map.describe(v, (1, KEYS // cluster, 1, PANEL_COLUMNS)),
-        out,
-        None if mask is None else mask_bits(mask, causal),
-        kv_lengths,
-        q.new_zeros(1, dtype=torch.int32) if uneven else None,
-        batch,
-        q_len,
-        kv_len,
-        heads,
-        group,
-        dim,
-        min(section, batch * kv_heads) * group,
-        call.base2_scale,
-        shared=shared,
-        cluster=cluster,
-    )
-    return out
+    section_heads = min(section, batch * kv_heads) * group
+    fixed = batch, q_len, kv_len, heads, group, dim, section_heads, call.base2_scale
+    q_box, kv_box = (1, rows, 1, PANEL_COLUMNS), (1, KEYS // cluster, 1, PANEL_COLUMNS)
+
+    def launch(call: Call) -> Tensor:
+        q, k, v, mask, kv_lengths, _, _ = call
+        tickets = q.new_zeros(1, dtype=torch.int32) if uneven else None
+        out = q.new_empty(q.shape)
+        kernel.launch(
+            min(items, resident),
+            threads,
+            tensor_map.describe(q, q_box),
+            tensor_map.describe(k, kv_box),
+            tensor_map.describe(v, kv_box),
+            out,
+            None if mask is None else mask_bits(mask, causal),
+            kv_lengths,
+            tickets,
+            *fixed,
+            shared=shared,
+            cluster=cluster,
+        )
+        return out
+
+    return launch

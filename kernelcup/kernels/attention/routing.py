@@ -1,47 +1,73 @@
-"""Chooses the kernel for a forward pass, by device, dtype, shape and alignment alone."""
+"""Chooses the kernel for a forward pass, by device, dtype, shape and alignment alone.
+
+Checking and planning a call takes about as long as a decoding kernel runs, so each is done once for
+a layout and remembered.
+"""
 
 import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.attention import tuning
-from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.decode import can_decode, decode
-from kernelcup.kernels.attention.flash import MAX_DIM, flash
-from kernelcup.kernels.attention.packed import can_pack, packed
-from kernelcup.kernels.attention.prefill import can_prefill, prefill
+from kernelcup.kernels.attention.call import Call, Launcher, check
+from kernelcup.kernels.attention.decode import can_decode, plan_decode
+from kernelcup.kernels.attention.flash import MAX_DIM, plan_flash
+from kernelcup.kernels.attention.packed import can_pack, plan_packed
+from kernelcup.kernels.attention.prefill import can_prefill, plan_prefill
 from kernelcup.kernels.attention.through_torch import through_torch
+from kernelcup.kernels.attention.tiles import padded_dim
 
 MIN_PREFILL_QUERIES = 65  # fewer would leave the second warpgroup with nothing but padding
+_MAX_LAUNCHERS = 1024
+_launchers: dict[tuple[object, ...], Launcher] = {}
 
 
 def forward(call: Call) -> Tensor:
-    q, k = call.q, call.k
-    if not (q.is_cuda and q.numel() and k.numel() and q.shape[3] <= MAX_DIM):
+    q = call.q
+    if not jit.can_launch(q.device):
+        check(call)
         return through_torch(call)
-    if torch.version.hip or jit.device_limits(q.device).capability < (8, 0):
-        return through_torch(call)
-    if q.get_device() == torch.cuda.current_device():
-        return on_kernels(call)
-    with torch.cuda.device(q.device):
-        return on_kernels(call)
+    if q.is_cuda and q.get_device() != torch._C._cuda_getDevice():
+        with torch.cuda.device(q.device):
+            return forward(call)
+
+    key = (*map(_layout, call[:5]), *call[5:])
+    launcher = _launchers.get(key)
+    if launcher is None:
+        check(call)
+        if len(_launchers) >= _MAX_LAUNCHERS:
+            _launchers.clear()
+        launcher = _launchers[key] = plan(call)
+    return launcher(call)
 
 
-def on_kernels(call: Call) -> Tensor:
-    call = _with_unit_strides(call)
-    _, q_len, _, dim = call.q.shape
+def _layout(x: Tensor | None) -> object:
+    return None if x is None else (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % 16)
+
+
+def plan(call: Call) -> Launcher:
+    q, k, v, _, kv_lengths, _, _ = call
+    _, q_len, _, dim = q.shape
+    old_card = jit.device_limits(q.device).capability < (8, 0)
+    if old_card or dim > MAX_DIM or q.numel() == 0 or k.numel() == 0:
+        return through_torch
+    if any(map(_is_strided, (q, k, v, kv_lengths))):
+        return _on_copies
     if can_pack(call):
-        return packed(call)
+        return plan_packed(call, tuning.PACKED)
     if can_decode(call):
-        return decode(call, tuning.DECODE if call.kv_lengths is None else tuning.RAGGED_DECODE)
+        return plan_decode(call, tuning.DECODE if kv_lengths is None else tuning.RAGGED_DECODE)
     if q_len >= MIN_PREFILL_QUERIES and can_prefill(call):
-        return prefill(call)
-    return flash(call, tuning.WIDE_FLASH if dim * call.q.element_size() > 256 else tuning.FLASH)
+        return plan_prefill(call, tuning.PREFILL[padded_dim(dim)])
+    return plan_flash(call, tuning.WIDE_FLASH if dim * q.element_size() > 256 else tuning.FLASH)
 
 
-def _with_unit_strides(call: Call) -> Call:
+def _is_strided(x: Tensor | None) -> bool:
     """Kernels take any strides but the last."""
-    q, k, v, mask, kv_lengths, causal, scale = call
-    q, k, v = [x if x.stride(3) == 1 else x.contiguous() for x in (q, k, v)]
-    kv_lengths = None if kv_lengths is None else kv_lengths.contiguous()
-    return Call(q, k, v, mask, kv_lengths, causal, scale)
+    return x is not None and x.stride(-1) != 1 and x.shape[-1] > 1
+
+
+def _on_copies(call: Call) -> Tensor:
+    q, k, v = (x.contiguous() if _is_strided(x) else x for x in call[:3])
+    kv_lengths = None if call.kv_lengths is None else call.kv_lengths.contiguous()
+    return forward(call._replace(q=q, k=k, v=v, kv_lengths=kv_lengths))

@@ -1,4 +1,7 @@
-"""What the Triton kernels share: tile sizes, addressing and the key limit."""
+"""What the kernels and their launchers share: tile sizes, addressing and the key limit."""
+
+from collections.abc import Callable
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -7,6 +10,28 @@ import triton.language as tl
 def tile_size(count: int) -> int:
     """The smallest side that holds `count` and that tl.dot accepts."""
     return max(16, 1 << (count - 1).bit_length())
+
+
+def padded_dim(dim: int) -> int:
+    """The head size that the CUDA kernels are compiled for."""
+    return 64 if dim <= 64 else 128
+
+
+def bind(kernel: Any, programs: int, *fixed: Any, **options: int) -> Callable[..., None]:
+    """Fix a Triton kernel's last arguments. The others must keep their types and alignment.
+
+    Calls after the first go straight to the compiled kernel, at less than half the host time.
+    """
+    grid, compiled = (programs, 1, 1), None
+
+    def launch(*first: Any) -> None:
+        nonlocal compiled
+        if compiled is None:  # It stays None in Triton's interpreter.
+            compiled = kernel[grid](*first, *fixed, **options)
+        else:
+            compiled[grid](*first, *fixed)
+
+    return launch
 
 
 @triton.jit

@@ -8,7 +8,7 @@ class PrefillTuning:
     stages: int  # of K and V together; at most 3 fit for heads of 128, and 6 for heads of 64
     consumers: int = 2  # warpgroups of 64 rows; 3 only for heads of 64
     cluster: int = 2  # blocks that share their loads of K and V: 1 or 2
-    take_turns: bool = True
+    take_turns: bool = False
     polynomial: int = 0  # one exponential in this many runs on the FMA pipe; 0 for none
     section_bytes: int = 16 << 20  # of K and V that causal items may have in use at once
 
@@ -35,10 +35,10 @@ class PackedTuning:
     heads: int = 4  # to a program, each with a warp of its own
 
 
-PREFILL = {64: PrefillTuning(stages=6, take_turns=False), 128: PrefillTuning(stages=3)}
+PREFILL = {64: PrefillTuning(stages=6), 128: PrefillTuning(stages=3)}
 DECODE = DecodeTuning(warps=4, stages=2, blocks_per_sm=2)
 # Unequal lengths need small pieces to keep every SM busy to the end.
-RAGGED_DECODE = DecodeTuning(warps=4, stages=2, blocks_per_sm=16, evict_first=False)
+RAGGED_DECODE = DecodeTuning(warps=8, stages=3, blocks_per_sm=8, evict_first=False)
 FLASH = FlashTuning(rows=64, keys=64, warps=4, stages=2)
 # For heads of over 256 bytes: small enough for the 99 KB of shared memory of consumer cards.
 WIDE_FLASH = FlashTuning(rows=16, keys=16, warps=4, stages=2)
