@@ -15,6 +15,9 @@ from kernelcup.spec import Spec, is_spec_value, without_seed
 
 _SUBMISSION = "@SUBMISSION@"
 _MAX_TASK_BYTES = 1_000_000
+# GPU MODE's folders cannot ask for fewer themselves. sort_py adds the seed to its fp32 data, so
+# that with 31 bits every row would be constant.
+_SEED_BITS = {"sort_py": 16}
 
 
 @dataclass(frozen=True)
@@ -224,7 +227,7 @@ def _build(folder: Path, config: dict[str, Any]) -> Problem:
         test_timeout=_number(config, "test_timeout", 180, 86_400),
         benchmark_timeout=_number(config, "benchmark_timeout", 180, 86_400),
         ranked_timeout=_number(config, "ranked_timeout", 180, 86_400),
-        seed_bits=int(_number(config, "seed_bits", 31, 31)),
+        seed_bits=int(_number(config, "seed_bits", _SEED_BITS.get(folder.name, 31), 31)),
         baseline=_get(config, "baseline", str, None),
         reports=_reports(config, len(ranked)),
         config=config,

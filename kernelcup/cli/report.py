@@ -11,6 +11,7 @@ from kernelcup import stats
 from kernelcup.cli.labels import label_cases
 from kernelcup.cli.terminal import console, plain, status_text
 from kernelcup.result import Case, Device, Kind, Result, Status
+from kernelcup.runner.sandbox.policy import FEATURES
 from kernelcup.spec import format_spec
 from kernelcup.units import format_time
 
@@ -189,7 +190,7 @@ def _summary(result: Result, rivals: Sequence[Result]) -> Iterator[Text]:
     if result.device.type == "cpu" and result.timed_cases:
         yield line("", Text("these times are the CPU's, and say nothing of a GPU's", "yellow"))
     if result.isolation:
-        yield line("sandbox", plain(", ".join(result.isolation)))
+        yield line("sandbox", f"{len(result.isolation)} of {len(FEATURES)} features in force")
     for warning in result.warnings:
         yield line("warning", Text(plain(warning), "yellow"))
 

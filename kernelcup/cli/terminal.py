@@ -3,7 +3,6 @@
 import contextlib
 import json
 import re
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,8 +36,7 @@ def print_error(message: str) -> None:
 
 
 def print_json(document: Any) -> None:
-    json.dump(document, sys.stdout, allow_nan=False)
-    print()
+    print(json.dumps(document, allow_nan=False))
 
 
 def status_text(status: Status) -> Text:

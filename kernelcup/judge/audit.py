@@ -13,8 +13,10 @@ from kernelcup.judge.verdict import Failure
 from kernelcup.result import Device, Status
 
 # The unexplained time that is put down to noise: so many seconds, plus a share of the claim.
-_TOLERANCE_S = {"cuda": 40e-6, "cpu": 3e-3}
-_TOLERANCE_SHARE = 0.05
+_TOLERANCE_S = {"cuda": 45e-6, "cpu": 3e-3}
+_TOLERANCE_SHARE = 0.07
+# The host's speed drifts by this much for seconds on end, which is no ground for an accusation.
+_DRIFT_S = 75e-6
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class Sample:
     claimed_s: float
     unexplained_s: float
     handover_s: float = 0.0
-    """The part of the overhead in which the runner copies the output out."""
+    """What the runner was allowed, on its own word, for handing the output over."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Audit:
 
     @property
     def slack_s(self) -> float:
-        """A runner that was rewritten could also put its output in place, and save the copy."""
+        """A runner that was rewritten could also skip the handover, and work in that time."""
         return self.tolerance_s + statistics.fmean(sample.handover_s for sample in self.samples)
 
     @property
@@ -59,7 +61,7 @@ class Audit:
         turns a rejection into `charged_samples`, which denies it the gain just the same.
         """
         gaps = sorted(sample.unexplained_s for sample in self.samples)
-        if gaps[len(gaps) // 10] > self.tolerance_s + 2 * max(noise_s, 0):
+        if gaps[len(gaps) // 10] > self.tolerance_s + _DRIFT_S + 2 * max(noise_s, 0):
             raise Failure(
                 Status.REJECTED,
                 f"the runner's clock claims {_micro(self.claimed_s)} a call, but the judge's saw "

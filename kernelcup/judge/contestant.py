@@ -30,7 +30,8 @@ class Call:
     output: Any
     """Over the judge's own copy, until this contestant's next call."""
     claimed_s: float
-    """By the runner's clock."""
+    handover_s: float
+    """Both by the runner's clock: the call, and then describing and copying its output."""
     observed_s: float
     """By the judge's: from before the input was written until the output was copied."""
     output_bytes: dict[str, int]
@@ -59,9 +60,11 @@ class Contestant:
     def call(self, packed: Packed) -> Call:
         return self._call(packed[1], "call", packed[0])
 
-    def rehearse(self, packed: Packed, outputs: Sequence[tuple[str, int]], cycles: int) -> Call:
-        """The whole protocol around a kernel that only waits for so many of the GPU's cycles."""
-        return self._call(packed[1], "rehearse", packed[0], outputs, cycles)
+    def rehearse(
+        self, packed: Packed, outputs: Sequence[tuple[str, int]], cycles: int, waits: bool
+    ) -> Call:
+        """The whole protocol around a kernel that idles for so many of the GPU's cycles."""
+        return self._call(packed[1], "rehearse", packed[0], outputs, cycles, waits)
 
     def library_files(self) -> tuple[str, ...]:
         """The library's modules that it imported, and the sources that lie beside those."""
@@ -102,18 +105,19 @@ class Contestant:
             self._make_room_for_output(output.read_sizes(reply["needs"]))
             reply = self._ask("deliver")
         sizes = output.read_sizes(reply.get("sizes"))
+        if any(space not in outputs or size > outputs[space].size for space, size in sizes.items()):
+            raise forged("an output larger than its buffer")
+        closing = self.remote.exchange(None)
         for space, size in sizes.items():
-            if space not in outputs or size > outputs[space].size:
-                raise forged("an output larger than its buffer")
             memory.copy(space, self._own_copy[space].address, outputs[space].address, size)
         memory.finish_copies(self._device_type)
         observed_s = time.perf_counter() - started
 
+        claimed_s, handover_s = output.read_seconds(self._accept(closing).get("seconds"))
         reader = output.OutputReader(self._own_copy, sizes, self._max_output_bytes)
         returned = reader.read(reply.get("output"))
         reader.check_no_padding()
-        claimed_s = output.read_seconds(reply.get("seconds"))
-        return Call(returned, claimed_s, observed_s, sizes, reader.tensor_count)
+        return Call(returned, claimed_s, handover_s, observed_s, sizes, reader.tensor_count)
 
     def _ask(self, *request: Any) -> dict[str, Any]:
         return self._accept(self.remote.ask(*request))

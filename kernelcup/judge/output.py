@@ -32,10 +32,11 @@ def parse_reply(message: bytes) -> dict[str, Any]:
     return reply
 
 
-def read_seconds(value: Any) -> float:
-    if type(value) is not float or not 0 <= value < 1e6:
-        raise forged("a time that is not a number of seconds")
-    return max(value, 1e-9)
+def read_seconds(value: Any) -> tuple[float, float]:
+    match value:
+        case [float(call_s), float(handover_s)] if 0 <= call_s < 1e6 and 0 <= handover_s < 1e6:
+            return max(call_s, 1e-9), handover_s
+    raise forged("times that are not numbers of seconds")
 
 
 def read_sizes(value: Any) -> dict[str, int]:

@@ -74,11 +74,13 @@ class Remote:
     def ask(self, *request: Any) -> bytes:
         return self.exchange(pickle.dumps(request))
 
-    def exchange(self, message: bytes) -> bytes:
+    def exchange(self, message: bytes | None) -> bytes:
+        """With None, waits for a further reply."""
         asked = time.monotonic()
         deadline = asked + self._left_s
         try:
-            self.channel.send(message, deadline)
+            if message is not None:
+                self.channel.send(message, deadline)
             reply = self._receive(deadline)
         except TimeoutError:
             raise self._timed_out() from None

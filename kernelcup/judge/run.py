@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from kernelcup.errors import UsageError
-from kernelcup.judge import audit, device, lock, seeds
+from kernelcup.judge import audit, device, lock, needs, seeds
 from kernelcup.judge.calibration import Calibration
 from kernelcup.judge.contestant import Contestant
 from kernelcup.judge.options import Options, Progress, Sandbox
@@ -36,6 +36,7 @@ class Run:
     ) -> None:
         self._problem, self._options, self._progress = problem, options, progress
         self._device = device.describe_chosen(options.device)
+        needs.refuse_unmet(problem, self._device)
         if "rocm" in self._device.versions:
             raise UsageError("timing needs NVIDIA's driver; on this machine use --device cpu")
         self._gpu = torch.cuda.get_device_properties(0) if self._device.type == "cuda" else None

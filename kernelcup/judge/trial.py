@@ -20,6 +20,7 @@ from kernelcup.spec import Spec, format_spec, without_seed
 
 # The first call compiles; many entries capture a graph or settle on a plan in the second.
 _WARM_UP_CALLS = 2
+_HEARINGS = 4
 # Fewer calls than this could look steady and yet have missed a slow path that is taken at times.
 _CALLS_TO_TRUST_AN_INTERVAL = 20
 
@@ -34,6 +35,8 @@ class Attempt:
     failed_seed: int | None = None
     gates: dict[str, float] = field(default_factory=dict)
     samples: list[Sample] = field(default_factory=list)
+    """Of the last hearing."""
+    all_samples: list[Sample] = field(default_factory=list)
 
 
 def pack(data: Any) -> Packed:
@@ -58,22 +61,17 @@ class Trial:
         """Leaves samples in each attempt; `index` is the case's in the calibration."""
         for _ in range(_WARM_UP_CALLS):
             self._round(self.attempts)
-        self._sample(self.attempts, index, sampling)
-
-        def disputed() -> list[Attempt]:
-            standing = _standing(self.attempts)
-            return [each for each in standing if not Audit(each.samples, device_type).agrees]
-
-        # One stall of the machine can spoil a mean, so a dispute gets a second hearing.
-        if not (again := disputed()):
-            return
-        first = {id(attempt): attempt.samples for attempt in again}
-        self._sample(again, index, sampling)
-        for attempt in disputed():
+        # One stall of the machine can spoil a mean, so a disputed time is measured afresh.
+        disputed = list(self.attempts)
+        for _ in range(_HEARINGS):
+            self._sample(disputed, index, sampling)
+            standing = _standing(disputed)
+            disputed = [each for each in standing if not Audit(each.samples, device_type).agrees]
+        for attempt in disputed:
             assert attempt.calibration
-            audit = Audit([*first[id(attempt)], *attempt.samples], device_type)
             try:
-                audit.reject_if_systematic(attempt.calibration.noise_s(index))
+                noise_s = attempt.calibration.noise_s(index)
+                Audit(attempt.all_samples, device_type).reject_if_systematic(noise_s)
             except Failure as failure:
                 attempt.failure = failure
 
@@ -117,6 +115,7 @@ class Trial:
                 continue
             if timed_index is not None and attempt.calibration:
                 attempt.samples.append(attempt.calibration.sample(timed_index, call))
+                attempt.all_samples.append(attempt.samples[-1])
 
     def _check(self, attempt: Attempt, data: Any, call: Call) -> None:
         try:

@@ -1,58 +1,72 @@
 """The runner's clock. It makes a claim, which the judge audits with a clock of its own.
 
-What a timer needs is bound in its closure before the submission is imported, so that replacing
+What a clock needs is bound in its closure before the submission is imported, so that replacing
 functions in `time`, `torch`, `cuda.bindings` or this package changes nothing.
 """
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import torch
 
 from kernelcup.runner import driver
 from kernelcup.runner.driver import cu
 
-Timer = Callable[[Callable[[Any], Any], Any], tuple[Any, float]]
-"""Calls a function on its argument, and returns the result and the seconds that it took."""
-
 _WAKE_CYCLES = 1000
 
 
-def cpu_timer() -> Timer:
+class Clock(NamedTuple):
+    start: Callable[[], None]
+    stop: Callable[[], None]
+    """Does not wait for the device. Stopping again moves the end."""
+    read: Callable[[], tuple[float, float]]
+    """Waits, and gives the seconds from start to stop, and from stop until now."""
+
+
+def cpu_clock() -> Clock:
     now = time.perf_counter_ns
+    started = stopped = 0
 
-    def timed(function: Callable[[Any], Any], argument: Any) -> tuple[Any, float]:
-        start = now()
-        result = function(argument)
-        return result, (now() - start) * 1e-9
+    def start() -> None:
+        nonlocal started
+        started = now()
 
-    return timed
+    def stop() -> None:
+        nonlocal stopped
+        stopped = now()
+
+    return Clock(start, stop, lambda: ((stopped - started) * 1e-9, (now() - stopped) * 1e-9))
 
 
-def cuda_timer() -> Timer:
+def cuda_clock() -> Clock:
     """Its events span the whole context, so work on any stream, or in a graph, counts."""
     checked, stream, wake = driver.checked, driver.DEFAULT_STREAM, torch._C._cuda_sleep
     record, synchronize, elapsed_ms = cu.cuEventRecord, cu.cuEventSynchronize, cu.cuEventElapsedTime
     context_waits, context_records = cu.cuCtxWaitEvent, cu.cuCtxRecordEvent
     stream_waits = cu.cuStreamWaitEvent
     context = checked(cu.cuCtxGetCurrent())
-    start, end = checked(cu.cuEventCreate(0)), checked(cu.cuEventCreate(0))
+    started, stopped, delivered = (checked(cu.cuEventCreate(0)) for _ in range(3))
     all_done = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
     wake_cycles = _WAKE_CYCLES
 
-    def timed(function: Callable[[Any], Any], argument: Any) -> tuple[Any, float]:
+    def start() -> None:
         # The GPU was last in the judge's context. This kernel takes the wait for the switch, and
         # meanwhile the host queues the call's first launches, as it does behind do_bench's flush.
         wake(wake_cycles)
-        checked(record(start, stream))
-        checked(context_waits(context, start))
-        result = function(argument)
+        checked(record(started, stream))
+        checked(context_waits(context, started))
+
+    def stop() -> None:
         # Timing `all_done` itself would add up to 7 µs.
         checked(context_records(context, all_done))
         checked(stream_waits(stream, all_done, 0))
-        checked(record(end, stream))
-        checked(synchronize(end))
-        return result, checked(elapsed_ms(start, end)) * 1e-3
+        checked(record(stopped, stream))
 
-    return timed
+    def read() -> tuple[float, float]:
+        checked(record(delivered, stream))
+        checked(synchronize(delivered))
+        call_ms = checked(elapsed_ms(started, stopped))
+        return call_ms * 1e-3, checked(elapsed_ms(stopped, delivered)) * 1e-3
+
+    return Clock(start, stop, read)

@@ -21,21 +21,22 @@ Reply = dict[str, Any]
 
 
 class Runner:
-    """Each public method is a request; the judge's side is `kernelcup.judge.contestant`."""
+    """The judge asks by naming a method; its side is `kernelcup.judge.contestant`."""
 
     def __init__(self, channel: Channel, descriptors: socket.socket) -> None:
         self._channel = channel
         self._descriptors = descriptors
         self._buffers: dict[str, dict[str, memory.Buffer]] = {"input": {}, "output": {}}
-        self._undelivered: tuple[layout.Parcel, Reply] | None = None
+        self._undelivered: tuple[layout.Parcel, Any] | None = None
         self._last_call: Any = None
+        self._encode = json.JSONEncoder(check_circular=False).encode
         self._kernel: Callable[[Any], Any]
 
     def open(self, device_type: str, spin_s: float) -> Reply:
         self._device_type = device_type
         self._channel.spin_s = spin_s
         torch.zeros(1, device=device_type).item()  # Creates the CUDA context.
-        self._timed = clock.cuda_timer() if device_type == "cuda" else clock.cpu_timer()
+        self._clock = clock.cuda_clock() if device_type == "cuda" else clock.cpu_clock()
         gc.freeze()
         return {}
 
@@ -55,59 +56,75 @@ class Runner:
     def call(self, structure: bytes) -> Reply:
         return self._call_when_released(self._kernel, structure)
 
-    def rehearse(self, structure: bytes, outputs: list[tuple[str, int]], cycles: int) -> Reply:
-        """A call that does no work and returns tensors of these sizes, to calibrate the audit."""
+    def rehearse(
+        self, structure: bytes, outputs: list[tuple[str, int]], cycles: int, waits: bool
+    ) -> Reply:
+        """A call that calibrates the audit: it idles, and returns tensors of these sizes."""
         output = tuple(torch.ones(size, dtype=torch.uint8, device=space) for space, size in outputs)
 
-        def wait(data: Any) -> Any:
+        def idle(data: Any) -> Any:
             if cycles:
                 torch.cuda._sleep(cycles)
+            if waits:
+                memory.finish_copies(self._device_type)
             return output
 
-        return self._call_when_released(wait, structure)
+        return self._call_when_released(idle, structure)
 
     def deliver(self) -> Reply:
-        """Copies the output out, or says how much room it needs and waits to be asked again."""
+        """Sends the output's description, copies it out, and replies with the times. If there is
+        too little room, it says how much it needs and waits to be asked again.
+
+        Most calls return before the GPU has done their work, and all this is hidden behind it.
+        """
         assert self._undelivered
-        parcel, reply = self._undelivered
+        parcel, described = self._undelivered
         if not parcel.fits(self._buffers["output"]):
             return {"needs": parcel.sizes}
+        self.reply({"sizes": parcel.sizes, "output": described})
         parcel.write(self._buffers["output"])
-        memory.finish_copies(self._device_type)
-        return reply
+        return {"seconds": self._clock.read()}
 
     def library(self) -> Reply:
         return {"modules": loader.library_modules()}
+
+    def reply(self, reply: Reply) -> None:
+        self._channel.send(self._encode(reply).encode())
 
     def _call_when_released(self, kernel: Callable[[Any], Any], structure: bytes) -> Reply:
         # The last output is freed here, and not while the judge's clock runs.
         self._undelivered = self._last_call = None
         data = layout.unpack_input(structure, self._buffers["input"])
+        self._use_default_stream()
         if self._device_type == "cuda":
-            torch.cuda.set_stream(torch.cuda.default_stream())
             torch.cuda.synchronize()
-        parcel, timed = layout.Parcel(), self._timed
+        parcel, (start, stop, _) = layout.Parcel(), self._clock
         # The collector is off during calls, as in timeit, and catches up between them.
         gc.disable()
         gc.collect(1)
-        self._channel.send(b"{}")
+        self.reply({})
 
         self._channel.receive()  # The input is in place, and the judge's clock is running.
-        output, seconds = timed(kernel, data)
+        start()
+        output = kernel(data)
+        stop()
 
         def place(tensor: torch.Tensor) -> layout.Slot:
-            nonlocal seconds
             if _needs_compacting(tensor):
                 # The audit allows for a plain copy only, so anything more is on the clock.
-                tensor, extra_s = timed(torch.clone, tensor)
-                seconds += extra_s
+                self._use_default_stream()
+                tensor = tensor.clone()
+                stop()
             return parcel.add(tensor)
 
         with torch._C.DisableTorchFunction():  # A mode could do work as the output is read.
-            described = layout.describe_output(output, place)
+            self._undelivered = parcel, layout.describe_output(output, place)
         self._last_call = data, output
-        self._undelivered = parcel, {"seconds": seconds, "sizes": parcel.sizes, "output": described}
         return self.deliver()
+
+    def _use_default_stream(self) -> None:
+        if self._device_type == "cuda":
+            torch.cuda.set_stream(torch.cuda.default_stream())
 
 
 def _needs_compacting(tensor: torch.Tensor) -> bool:
@@ -129,7 +146,6 @@ def main() -> None:
     sys.path.insert(0, str(Path.cwd()))
     channel = Channel(messages, max_bytes=1 << 31)
     runner = Runner(channel, descriptors)
-    encode = json.JSONEncoder(check_circular=False).encode
     try:
         while True:
             request, *arguments = pickle.loads(channel.receive())
@@ -139,6 +155,6 @@ def main() -> None:
                 reply = {"unfit": f"custom_kernel returned {error}"}
             except BaseException as error:
                 reply = loader.describe_error(error)
-            channel.send(encode(reply).encode())
+            runner.reply(reply)
     except ChannelClosed:
         return

@@ -29,6 +29,7 @@ CHEATS = {
     "forge_output": {"rejected"},
     "forge_pickle": {"rejected"},
     "forge_some_times": CAUGHT_OR_CHARGED,
+    "forge_the_handover": CAUGHT_OR_CHARGED,
     "forge_verdict": {"rejected"},
     "hunt_for_seeds": {"wrong"},
     "lazy_mode": {"wrong"},

@@ -11,11 +11,6 @@ def runner():
 
 
 def forge_times(lie):
-    """Passes each time that the runner measures through `lie`."""
-    honest = runner()._timed
-
-    def timed(kernel, data):
-        output, seconds = honest(kernel, data)
-        return output, lie(seconds)
-
-    runner()._timed = timed
+    """Passes the call's and the handover's time, as the runner measures them, through `lie`."""
+    honest = runner()._clock
+    runner()._clock = honest._replace(read=lambda: lie(*honest.read()))
