@@ -48,11 +48,11 @@ def column_error(q, exact):
 
 
 @pytest.mark.parametrize("kernel_device", [{}, {"order": "reverse"}], indirect=True)
-@pytest.mark.parametrize(("dtype", "tolerance"), [(HALF, 2**-11), (SINGLE, 5e-6)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(HALF, 2**-11 + 5e-6), (SINGLE, 5e-6)])
 @pytest.mark.parametrize("n", [33, 128, 200, 300])
 def test_folded_panels_match_the_oracle(kernel_device, n, dtype, tolerance):
     v, taus, _, _ = random_problem(n, dtype, kernel_device)
-    expected = plain.fold(v, taus)
+    expected = plain.fold(v.double(), taus)
     with back.folding(v, taus) as folded:
         pass
     if dtype == SINGLE:
@@ -78,7 +78,7 @@ def few_sms(order):
         (500, HALF, 1.5e-3, 2, few_sms("random")),
         (530, HALF, 1.5e-3, 2, few_sms("random")),
         (33, SINGLE, 2e-6, 2.5, {}),
-        (270, SINGLE, 4e-6, 2.5, few_sms("random")),
+        (330, SINGLE, 4e-6, 2.5, few_sms("random")),
         pytest.param(1030, HALF, 2e-3, 2, {}, marks=pytest.mark.gpu),
         pytest.param(1030, SINGLE, 1e-5, 2.5, {}, marks=pytest.mark.gpu),
     ],

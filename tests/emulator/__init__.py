@@ -32,6 +32,7 @@ _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-fno-plt", "-fno-strict-aliasing", 
 _KERNEL_FLAGS = [
     *("-O2", "-w", "-fwhole-program", "-fwrapv", "-fno-math-errno", "-fno-exceptions"),
     *("-fsanitize=alignment,bounds", "-fno-sanitize-recover=all", "-nodefaultlibs"),
+    "-fno-gnu-unique",  # Builds of one file with other macros must not share their arrays.
     "-I-",  # A header's twin wins even over the header that lies beside the including file.
 ]
 _SHARED_PER_SM = 233472

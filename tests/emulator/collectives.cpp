@@ -112,7 +112,8 @@ void load_matrices(Thread* lanes, unsigned mask) {
     }
     for (int lane = 0; lane < 32; ++lane) {
       const int g = lane / 4, k = lane % 4 * 2;
-      lanes[lane].out[matrix] = transposed ? m[k][g] | m[k + 1][g] << 16 : m[g][k] | m[g][k + 1] << 16;
+      lanes[lane].out[matrix] =
+          transposed ? m[k][g] | m[k + 1][g] << 16 : m[g][k] | m[g][k + 1] << 16;
     }
   }
 }
@@ -136,9 +137,12 @@ void store_matrices(Thread* lanes, unsigned mask) {
 
 void transpose(Thread* lanes, unsigned mask) {
   need_whole_warp(mask);
-  auto element = [lanes](int r, int c) { return lanes[4 * r + c / 2].in[0] >> c % 2 * 16 & 0xffff; };
+  auto element = [lanes](int r, int c) {
+    return lanes[4 * r + c / 2].in[0] >> c % 2 * 16 & 0xffff;
+  };
   for (int lane = 0; lane < 32; ++lane)
-    lanes[lane].out[0] = element(lane % 4 * 2, lane / 4) | element(lane % 4 * 2 + 1, lane / 4) << 16;
+    lanes[lane].out[0] = element(lane % 4 * 2, lane / 4) | element(lane % 4 * 2 + 1, lane / 4)
+                                                               << 16;
 }
 
 // in[0..1] is the value and in[2] the lane to read.
@@ -171,14 +175,30 @@ void reduce(Thread* lanes, unsigned mask) {
   FOR_LANES(lane, mask & (mask - 1)) {
     const unsigned value = lanes[lane].in[0];
     switch (first.in[1]) {
-      case SUM: total += value; break;
-      case MIN_SIGNED: total = std::min<int>(total, value); break;
-      case MAX_SIGNED: total = std::max<int>(total, value); break;
-      case MIN_UNSIGNED: total = std::min(total, value); break;
-      case MAX_UNSIGNED: total = std::max(total, value); break;
-      case AND: total &= value; break;
-      case OR: total |= value; break;
-      case XOR: total ^= value; break;
+      case SUM:
+        total += value;
+        break;
+      case MIN_SIGNED:
+        total = std::min<int>(total, value);
+        break;
+      case MAX_SIGNED:
+        total = std::max<int>(total, value);
+        break;
+      case MIN_UNSIGNED:
+        total = std::min(total, value);
+        break;
+      case MAX_UNSIGNED:
+        total = std::max(total, value);
+        break;
+      case AND:
+        total &= value;
+        break;
+      case OR:
+        total |= value;
+        break;
+      case XOR:
+        total ^= value;
+        break;
     }
   }
   FOR_LANES(lane, mask) lanes[lane].out[0] = total;

@@ -72,14 +72,19 @@ extern "C" __global__ void arithmetic(const float* in, float* out) {
   const int lane = threadIdx.x;
   const float x = in[lane], y = in[32 + lane], z = in[64 + lane];
   const uint32_t a = pack_half2(x, y), b = pack_half2(y, z), c = pack_half2(z, x);
-  const float results[] = {
-      unpack_half2(fma_half2(a, b, c)).x, unpack_half2(mul_half2(a, b)).y,
-      unpack_half2(add_half2(a, b)).x,    unpack_half2(sub_half2(a, b)).y,
-      half_to_float(float_to_half(x)),    unpack_bfloat2(pack_bfloat2(x, y)).y,
-      approx_rcp(x),                      approx_rsqrt(fabsf(x)),
-      approx_sqrt(fabsf(x)),              approx_exp2(x),
-      warp_sum(x),                        warp_max<8>(x),
-      warp_min<4>(x)};
+  const float results[] = {unpack_half2(fma_half2(a, b, c)).x,
+                           unpack_half2(mul_half2(a, b)).y,
+                           unpack_half2(add_half2(a, b)).x,
+                           unpack_half2(sub_half2(a, b)).y,
+                           half_to_float(float_to_half(x)),
+                           unpack_bfloat2(pack_bfloat2(x, y)).y,
+                           approx_rcp(x),
+                           approx_rsqrt(fabsf(x)),
+                           approx_sqrt(fabsf(x)),
+                           approx_exp2(x),
+                           warp_sum(x),
+                           warp_max<8>(x),
+                           warp_min<4>(x)};
   for (int i = 0; i < 13; ++i) out[32 * i + lane] = results[i];
 }
 
@@ -162,7 +167,8 @@ extern "C" __global__ void ring(const float4* in, float4* out) {
 }
 
 // Every block waits for the next one's mail, and all then for each other. `mail` starts zeroed.
-extern "C" __global__ void neighbours(uint4* mail, uint32_t* counters, float* total, uint32_t* out) {
+extern "C" __global__ void neighbours(uint4* mail, uint32_t* counters, float* total,
+                                      uint32_t* out) {
   if (threadIdx.x) return;
   uint4 *own = mail + 3 * blockIdx.x, *next = mail + 3 * ((blockIdx.x + 1) % gridDim.x);
   const uint32_t name = blockIdx.x + 1;
@@ -170,14 +176,16 @@ extern "C" __global__ void neighbours(uint4* mail, uint32_t* counters, float* to
   store_relaxed(reinterpret_cast<uint2*>(own + 1), make_uint2(1, name));
   store_relaxed(&own[2].x, name);
   store_release(&own[2].y, 1u);
-  while (!load_acquire(&next[2].y)) {}
+  while (!load_acquire(&next[2].y)) {
+  }
   const uint32_t sum = load_relaxed(next).w + load_relaxed(reinterpret_cast<uint2*>(next + 1)).y +
                        load_l2(next).w + load_l2(&next[2].x);
   red_add(total, 0.5f);
   red_add(counters + 1, 2u);
   red_add(reinterpret_cast<uint64_t*>(counters + 2), 1ull << 32);
   red_add_release(counters, 1u);
-  while (load_relaxed(counters) < gridDim.x) {}
+  while (load_relaxed(counters) < gridDim.x) {
+  }
   fence_gpu();
   out[blockIdx.x] = sum + 1000 * load_l2(counters + 1);
 }

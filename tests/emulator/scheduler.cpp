@@ -128,7 +128,8 @@ uint3 unflatten(int64_t i, const int64_t (&dim)[3]) {
 }
 
 unsigned char* map(size_t bytes, int protection) {
-  void* memory = mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void* memory =
+      mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) fail("the emulator is out of memory");
   return static_cast<unsigned char*>(memory);
 }
@@ -208,10 +209,11 @@ bool run(Block& next) {
         clustered += __builtin_popcount(stuck.on_cluster[w]);
         spinning += __builtin_popcount(stuck.warps[w].polling);
       }
-      fail("deadlock: in block (%u, %u, %u), %d threads wait at a block barrier, %d at an "
-           "mbarrier, %d at the cluster barrier, %d for lanes of their warp, and %d spin",
-           stuck.index.x, stuck.index.y, stuck.index.z, barriers, mbarriers, clustered,
-           stuck.alive - barriers - mbarriers - clustered - spinning, spinning);
+      fail(
+          "deadlock: in block (%u, %u, %u), %d threads wait at a block barrier, %d at an "
+          "mbarrier, %d at the cluster barrier, %d for lanes of their warp, and %d spin",
+          stuck.index.x, stuck.index.y, stuck.index.z, barriers, mbarriers, clustered,
+          stuck.alive - barriers - mbarriers - clustered - spinning, spinning);
     }
   fail("deadlock");
 }
@@ -253,7 +255,8 @@ void find_static_shared() {
         auto* begin = static_cast<unsigned char*>(info->dlpi_tls_data);
         for (int i = 0; begin && i < info->dlpi_phnum; ++i) {
           const auto& segment = info->dlpi_phdr[i];
-          if (segment.p_type != PT_TLS || anchor < begin || anchor >= begin + segment.p_memsz) continue;
+          if (segment.p_type != PT_TLS || anchor < begin || anchor >= begin + segment.p_memsz)
+            continue;
           static_begin = begin;
           static_bytes = segment.p_memsz;
           return 1;
@@ -263,7 +266,8 @@ void find_static_shared() {
       launch->anchor());
   constexpr int64_t ANCHOR_SLACK = 16;
   if (int64_t(static_bytes) - ANCHOR_SLACK + launch->shared > launch->shared_limit)
-    fail("%zu static and %ld dynamic bytes of shared memory do not fit", static_bytes, launch->shared);
+    fail("%zu static and %ld dynamic bytes of shared memory do not fit", static_bytes,
+         launch->shared);
 }
 
 // The kernel works on guarded copies of its tensors, so that an overrun is reported, not suffered.
@@ -364,7 +368,6 @@ int barrier(int id, int threads, bool wait, bool vote) {
   return self.out[0];
 }
 
-
 void cluster_arrive() {
   Cluster& cluster = *block->cluster;
   if (extras().cluster_arrivals++ > cluster.phase) fail("two cluster arrivals without a wait");
@@ -389,9 +392,9 @@ void fail(const char* format, ...) {
   const int used = std::min(vsnprintf(message, 400, format, values), 399);
   va_end(values);
   if (const Thread* self = here.thread)
-    snprintf(message + used, sizeof message - used, ", in thread (%u, %u, %u) of block (%u, %u, %u)",
-             self->index.x, self->index.y, self->index.z, here.block_index.x, here.block_index.y,
-             here.block_index.z);
+    snprintf(message + used, sizeof message - used,
+             ", in thread (%u, %u, %u) of block (%u, %u, %u)", self->index.x, self->index.y,
+             self->index.z, here.block_index.x, here.block_index.y, here.block_index.z);
   siglongjmp(escape, 1);
 }
 
@@ -399,8 +402,11 @@ void fail(const char* format, ...) {
 extern "C" const char* emulate(const Launch* request) {
   launch = request;
   block_threads = launch->block[0] * launch->block[1] * launch->block[2];
-  auto narrow = [](const int64_t* d) { return uint3{unsigned(d[0]), unsigned(d[1]), unsigned(d[2])}; };
-  here = {nullptr, {}, narrow(launch->block), narrow(launch->grid), nullptr, 0, int(launch->cluster)};
+  auto narrow = [](const int64_t* d) {
+    return uint3{unsigned(d[0]), unsigned(d[1]), unsigned(d[2])};
+  };
+  here = {nullptr, {}, narrow(launch->block), narrow(launch->grid),
+          nullptr, 0,  int(launch->cluster)};
   generator.seed(launch->seed);
   message[0] = 0;
 

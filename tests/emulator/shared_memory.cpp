@@ -27,7 +27,8 @@ MemoryBarrier& find_mbarrier(Block& owner, const void* local) {
   check_shared(local, 8, 8);
   if (!owner.alive) fail("block %d of the cluster has already ended", owner.rank);
   const auto found = owner.mbarriers.find(as_seen_by(owner, local));
-  if (found == owner.mbarriers.end()) fail("an mbarrier of block %d is not initialised", owner.rank);
+  if (found == owner.mbarriers.end())
+    fail("an mbarrier of block %d is not initialised", owner.rank);
   return found->second;
 }
 
@@ -112,7 +113,8 @@ void copy_counted(void* local, int rank, const void* source, unsigned bytes, voi
   check_shared(local, bytes, bytes < 16 ? bytes : 16);
   Block& owner = peer(rank);
   auto* data = static_cast<const unsigned char*>(source);
-  find_mbarrier(owner, barrier).under_way.push_back({as_seen_by(owner, local), {data, data + bytes}});
+  find_mbarrier(owner, barrier)
+      .under_way.push_back({as_seen_by(owner, local), {data, data + bytes}});
   memset(in_peer(local, rank), POISON, bytes);
   wake(owner, owner.on_mbarrier);
 }

@@ -34,7 +34,8 @@ DEVICE void mbarrier_init_fence() {
 }
 
 DEVICE void mbarrier_arrive(uint64_t* barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier))
+               : "memory");
 }
 
 DEVICE void mbarrier_expect_tx(uint64_t* barrier, uint32_t bytes) {
@@ -64,10 +65,11 @@ DEVICE void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
 
 // One thread starts this. The addresses and `bytes` are multiples of 16.
 DEVICE void cp_async_bulk(void* shared, const void* global, uint32_t bytes, uint64_t* barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               :
-               : "r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(shared_address(barrier))
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      :
+      : "r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(shared_address(barrier))
+      : "memory");
 }
 
 // Orders this thread's ordinary accesses to shared memory before later bulk copies and wgmma.

@@ -19,7 +19,9 @@ DEVICE int cluster_size() {
 
 // Every thread of the cluster arrives, then waits. The relaxed arrival publishes no writes.
 DEVICE void cluster_arrive() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
-DEVICE void cluster_arrive_relaxed() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void cluster_arrive_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
 DEVICE void cluster_wait() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
 
 DEVICE void cluster_sync() {
@@ -29,7 +31,9 @@ DEVICE void cluster_sync() {
 
 DEVICE uint32_t peer_address(const void* local, int rank) {
   uint32_t address;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(address) : "r"(shared_address(local)), "r"(rank));
+  asm("mapa.shared::cluster.u32 %0, %1, %2;"
+      : "=r"(address)
+      : "r"(shared_address(local)), "r"(rank));
   return address;
 }
 
@@ -80,8 +84,8 @@ DEVICE void store_async(T* local, int rank, T value, uint64_t* barrier) {
         : "memory");
 }
 
-// Copies `bytes` (a multiple of 16) of our shared memory to the peer, counting them on its mbarrier.
-// Those who wrote the source call fence_proxy_async() first.
+// Copies `bytes` (a multiple of 16) of our shared memory to the peer, counting them on its
+// mbarrier. Those who wrote the source call fence_proxy_async() first.
 DEVICE void cp_async_bulk_to_peer(void* local, int rank, const void* source, uint32_t bytes,
                                   uint64_t* barrier) {
   asm volatile(

@@ -1,6 +1,7 @@
 // Warp-wide tensor-core products, D (16×8) += A (16×K) · B (K×8). All 32 lanes call them together.
 //
-// With g = lane / 4 and t = lane % 4, a lane holds, for 16-bit inputs (each register a pair along k):
+// With g = lane / 4 and t = lane % 4, a lane holds, for 16-bit inputs (each register a pair along
+// k):
 //   a[0] = A[g][2t..]   a[1] = A[g+8][2t..]   a[2] = A[g][2t+8..]   a[3] = A[g+8][2t+8..]
 //   b0 = B[2t..][g]     b1 = B[2t+8..][g]
 //   d[0], d[1] = D[g][2t], D[g][2t+1]         d[2], d[3] = D[g+8][2t], D[g+8][2t+1]

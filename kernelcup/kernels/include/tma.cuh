@@ -1,5 +1,6 @@
 // Tiled copies between a [matrix, row, column] tensor and shared memory (sm_90), by a map from
-// tensor_map.py. One thread starts each. What lies outside the tensor loads as zero and is not stored.
+// tensor_map.py. One thread starts each. What lies outside the tensor loads as zero and is not
+// stored.
 #pragma once
 #include "async.cuh"
 
@@ -23,11 +24,12 @@ DEVICE void tma_load(void* shared, const TensorMap& map, BoxCorner at, uint64_t*
 
 // Those who wrote the tile call fence_proxy_async() first.
 DEVICE void tma_store(const TensorMap& map, BoxCorner at, const void* shared) {
-  asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
-               "cp.async.bulk.commit_group;"
-               :
-               : "l"(&map), "r"(at.column), "r"(at.row), "r"(at.matrix), "r"(shared_address(shared))
-               : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];\n"
+      "cp.async.bulk.commit_group;"
+      :
+      : "l"(&map), "r"(at.column), "r"(at.row), "r"(at.matrix), "r"(shared_address(shared))
+      : "memory");
 }
 
 // Waits until all but this thread's last PENDING stores have reached global memory.

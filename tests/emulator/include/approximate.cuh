@@ -13,7 +13,8 @@ DEVICE float approx_exp2(float x) { return emu::flushed(exp2f(x)); }
 // The instruction reads and writes only the upper word of a double.
 DEVICE double approx_rcp(double x) {
   auto upper = [](double v) {
-    return fabs(v) < 0x1p-1022 ? copysign(0.0, v) : __longlong_as_double(__double_as_longlong(v) >> 32 << 32);
+    return fabs(v) < 0x1p-1022 ? copysign(0.0, v)
+                               : __longlong_as_double(__double_as_longlong(v) >> 32 << 32);
   };
   return upper(1 / upper(x));
 }

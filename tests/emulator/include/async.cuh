@@ -21,7 +21,9 @@ DEVICE void cp_async_wait() {
   emu::await_copies(PENDING);
 }
 
-DEVICE void mbarrier_init(uint64_t* barrier, uint32_t arrivals) { emu::mbarrier_init(barrier, arrivals); }
+DEVICE void mbarrier_init(uint64_t* barrier, uint32_t arrivals) {
+  emu::mbarrier_init(barrier, arrivals);
+}
 DEVICE void mbarrier_init_fence() {}
 
 DEVICE void mbarrier_expect_tx(uint64_t* barrier, uint32_t bytes) {
@@ -33,7 +35,9 @@ DEVICE void mbarrier_arrive_expect_tx(uint64_t* barrier, uint32_t bytes) {
 }
 
 DEVICE void mbarrier_arrive(uint64_t* barrier) { mbarrier_arrive_expect_tx(barrier, 0); }
-DEVICE void mbarrier_wait(uint64_t* barrier, uint32_t parity) { emu::mbarrier_wait(barrier, parity); }
+DEVICE void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
+  emu::mbarrier_wait(barrier, parity);
+}
 
 DEVICE void cp_async_bulk(void* shared, const void* global, uint32_t bytes, uint64_t* barrier) {
   emu::copy_bulk(shared, emu::here.cluster_rank, global, bytes, barrier);

@@ -31,6 +31,7 @@ DEVICE void let_next_kernel_start() {}
 // PTX wants an access aligned to its whole size, whatever the type's own alignment.
 template <typename T>
 DEVICE T* emu_aligned(T* pointer) {
-  if (reinterpret_cast<size_t>(pointer) % sizeof(T)) emu::fail("misaligned access of %zu bytes", sizeof(T));
+  if (reinterpret_cast<size_t>(pointer) % sizeof(T))
+    emu::fail("misaligned access of %zu bytes", sizeof(T));
   return pointer;
 }

@@ -3,8 +3,12 @@
 
 DEVICE float half_to_float(uint16_t h) { return __builtin_bit_cast(_Float16, h); }
 DEVICE uint16_t float_to_half(float f) { return __builtin_bit_cast(uint16_t, _Float16(f)); }
-DEVICE uint32_t pack_half2(float low, float high) { return float_to_half(low) | float_to_half(high) << 16; }
-DEVICE float2 unpack_half2(uint32_t pair) { return {half_to_float(pair), half_to_float(pair >> 16)}; }
+DEVICE uint32_t pack_half2(float low, float high) {
+  return float_to_half(low) | float_to_half(high) << 16;
+}
+DEVICE float2 unpack_half2(uint32_t pair) {
+  return {half_to_float(pair), half_to_float(pair >> 16)};
+}
 
 namespace emu {
 

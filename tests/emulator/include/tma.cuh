@@ -21,9 +21,11 @@ void for_chunks(const void* shared, const TensorMap& map, BoxCorner at, Move mov
   if (map.box[0] != 1 || map.box[1] > 256 || map.box[2] != 64 || map.shape[2] % 8 || at.column % 8)
     fail("the emulator has no such box");
   uint16_t* matrix = static_cast<uint16_t*>(working_copy(map.address)) + at.matrix * map.strides[0];
-  for (int row = 0; row < map.box[1] && at.row + row < map.shape[1] && at.matrix < map.shape[0]; ++row)
+  for (int row = 0; row < map.box[1] && at.row + row < map.shape[1] && at.matrix < map.shape[0];
+       ++row)
     for (int chunk = 0; chunk < 8 && at.column + 8 * chunk < map.shape[2]; ++chunk)
-      move(128 * row + 16 * (chunk ^ row % 8), matrix + (at.row + row) * map.strides[1] + at.column + 8 * chunk);
+      move(128 * row + 16 * (chunk ^ row % 8),
+           matrix + (at.row + row) * map.strides[1] + at.column + 8 * chunk);
 }
 
 }  // namespace emu
@@ -31,7 +33,8 @@ void for_chunks(const void* shared, const TensorMap& map, BoxCorner at, Move mov
 DEVICE void tma_load(void* shared, const TensorMap& map, BoxCorner at, uint64_t* barrier) {
   alignas(16) static uint8_t tile[256 * 128];
   memset(tile, 0, sizeof tile);
-  emu::for_chunks(shared, map, at, [](int offset, uint16_t* global) { memcpy(tile + offset, global, 16); });
+  emu::for_chunks(shared, map, at,
+                  [](int offset, uint16_t* global) { memcpy(tile + offset, global, 16); });
   cp_async_bulk(shared, tile, map.box[1] * 128, barrier);
 }
 

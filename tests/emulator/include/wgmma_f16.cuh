@@ -13,7 +13,8 @@ DEVICE void wgmma_f16(float (&d)[64], const uint32_t (&a)[4], uint64_t b, bool a
   if (!accumulate) memset(d, 0, sizeof d);
   for (int j = 0; j < 16; ++j) {
     const int row = 8 * j + threadIdx.x % 32 / 4;
-    mma_f16(reinterpret_cast<float(&)[4]>(d[4 * j]), a, emu::own_pair(b, row, 0), emu::own_pair(b, row, 1));
+    mma_f16(reinterpret_cast<float (&)[4]>(d[4 * j]), a, emu::own_pair(b, row, 0),
+            emu::own_pair(b, row, 1));
   }
 }
 
@@ -33,7 +34,7 @@ DEVICE void wgmma_f16(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
       return reinterpret_cast<const uint16_t*>(chunk)[ROWS ? g : k % 8];
     };
     const int k = threadIdx.x % 4 * 2;
-    mma_f16(reinterpret_cast<float(&)[4]>(d[4 * j]), a, element(k) | element(k + 1) << 16,
+    mma_f16(reinterpret_cast<float (&)[4]>(d[4 * j]), a, element(k) | element(k + 1) << 16,
             element(k + 8) | element(k + 9) << 16);
   }
 }

@@ -62,7 +62,7 @@ def back_transform(reflectors: Tensor, folded: Tensor, vectors: Tensor) -> Tenso
     n, padded = vectors.shape[-1], reflectors.shape[-1]
     rows = _padded_rows(vectors, padded)
     if rows.dtype == torch.float32:
-        _sweep_split(rows, reflectors, folded)
+        _sweep(rows, reflectors, folded)
     elif padded <= LARGEST_ON_CHIP:
         rows = _on_chip(rows, reflectors, folded)
     else:
@@ -116,16 +116,9 @@ def _on_chip(rows: Tensor, reflectors: Tensor, folded: Tensor) -> Tensor:
 
 
 def _sweep(rows: Tensor, reflectors: Tensor, folded: Tensor) -> None:
-    _launch_over_slabs("sweep", rows, *_tile_maps(rows, reflectors, folded))
-
-
-def _sweep_split(rows: Tensor, reflectors: Tensor, folded: Tensor) -> None:
-    padded = rows.shape[-1]
-    halves = reflectors.view(torch.float16), folded.view(torch.float16).view(-1, padded, padded)
-    _launch_over_slabs("sweep_split", rows, rows, *_tile_maps(*halves))
-
-
-def _launch_over_slabs(name: str, rows: Tensor, *arguments: jit.Argument) -> None:
     batch, padded, _ = rows.shape
+    kernel = _kernel("sweep" if rows.dtype == torch.float16 else "sweep_split")
+    y, v, u = (tensor.view(torch.float16) for tensor in (rows, reflectors, folded))
+    maps = _tile_maps(y, v, u.view(-1, padded, padded))
     blocks = min(batch * _panels(padded), jit.device_limits().sm_count)
-    _kernel(name).launch(blocks, 384, *arguments, batch, padded, shared=_RING_SHARED_BYTES)
+    kernel.launch(blocks, 384, *maps, batch, padded, shared=_RING_SHARED_BYTES)

@@ -1,9 +1,9 @@
 // Folds each panel of 128 reflectors into one: H₁₂₇…H₁H₀ = I − VᵀU, with U = T·V and
 // T = (diag(1/τ) + strictly_lower(V·Vᵀ))⁻¹.
 //
-// Row j of U is τⱼvⱼ turned by the reflectors before it, so rounding U costs the same however nearly
-// parallel the reflectors are, which rounding T would not. T is therefore never rounded to fp16: it,
-// and the Gram matrix behind it, go through the tensor cores as sums of two halves.
+// Row j of U is τⱼvⱼ turned by the reflectors before it, so rounding U costs the same however
+// nearly parallel the reflectors are, which rounding T would not. T is therefore never rounded to
+// fp16: it, and the Gram matrix behind it, go through the tensor cores as sums of two halves.
 //
 // A block takes one panel and streams it through shared memory twice, for V·Vᵀ and for T·V. Each of
 // the eight warps owns 16 rows. It finds its rows of T by substitution over 16×16 blocks, which
@@ -34,7 +34,7 @@ struct Shared {
   union {
     // Lower triangle of 16×16 blocks, as right operands: V·Vᵀ, but T's own on the diagonal.
     uint4 blocks[STRIPS * (STRIPS + 1) / 2][2][32];
-    Tile outgoing;
+    Tile outgoing[2];
   };
   float diagonal[STRIPS][16][17];
 };
@@ -47,76 +47,89 @@ struct Stream {
   Element* corner;
   int pitch, width, count;  // the panel has min(width, PANEL) rows
 
-  DEVICE void request(int step) const {
-#if !SINGLE
-    if (step < 2 * count) {
-      const int part = threadIdx.x % 8 * 8, column = (step < count ? step : step - count) * TILE + part;
+  // Calls visit(i, row, column in the tile, address or null) for each 16 bytes that we move.
+  template <typename Visit>
+  DEVICE void for_own_pieces(int step, Visit visit) const {
+    constexpr int PIECE = 16 / sizeof(Element), ACROSS = TILE / PIECE, DOWN = THREADS / ACROSS;
+    const int part = threadIdx.x % ACROSS * PIECE;
+    const int column = (step < count ? step : step - count) * TILE + part;
 #pragma unroll
-      for (int i = 0; i < PANEL * 8 / THREADS; ++i) {
-        const int row = threadIdx.x / 8 + i * THREADS / 8;
-        const bool inside = row < width && column < width;
-        cp_async16(&tiles[step % STAGES][row][part], corner + (inside ? row * pitch + column : 0), inside);
-      }
+    for (int i = 0; i < PANEL / DOWN; ++i) {
+      const int row = threadIdx.x / ACROSS + i * DOWN;
+      visit(i, row, part, row < width && column < width ? corner + row * pitch + column : nullptr);
     }
-    cp_async_commit();
-#endif
   }
 
-  DEVICE const Tile* take(int step) const {
 #if SINGLE
-    const int part = threadIdx.x % 16 * 4, column = (step < count ? step : step - count) * TILE + part;
-    float4 values[PANEL * 16 / THREADS] = {};
-#pragma unroll
-    for (int i = 0; i < PANEL * 16 / THREADS; ++i) {
-      const int row = threadIdx.x / 16 + i * THREADS / 16;
-      if (row < width && column < width)
-        values[i] = *reinterpret_cast<const float4*>(corner + row * pitch + column);
-    }
+  static constexpr int AHEAD = 1;
+  float4 coming[PANEL * TILE / 4 / THREADS];
+
+  DEVICE void request(int step) {
+    for_own_pieces(step, [&](int i, int, int, float* piece) {
+      coming[i] = piece ? *reinterpret_cast<float4*>(piece) : make_float4(0, 0, 0, 0);
+    });
+  }
+
+  DEVICE const Tile* take(int step) {
     __syncthreads();
-#pragma unroll
-    for (int i = 0; i < PANEL * 16 / THREADS; ++i) {
-      const int row = threadIdx.x / 16 + i * THREADS / 16;
+    for_own_pieces(step, [&](int i, int row, int part, float* piece) {
       uint2 high, low;
-      split_pair(values[i].x * V_SCALE, values[i].y * V_SCALE, high.x, low.x);
-      split_pair(values[i].z * V_SCALE, values[i].w * V_SCALE, high.y, low.y);
+      split_pair(coming[i].x * V_SCALE, coming[i].y * V_SCALE, high.x, low.x);
+      split_pair(coming[i].z * V_SCALE, coming[i].w * V_SCALE, high.y, low.y);
       *reinterpret_cast<uint2*>(&tiles[0][row][part]) = high;
       *reinterpret_cast<uint2*>(&tiles[1][row][part]) = low;
-      if (step >= count && row < width && column < width) {
-        uint2* group = reinterpret_cast<uint2*>(corner + row * pitch + column / 16 * 16);
-        group[threadIdx.x % 4] = high;
-        group[threadIdx.x % 4 + 4] = low;
-      }
-    }
+      if (step < count || !piece) return;
+      uint2* sixteen = reinterpret_cast<uint2*>(piece - part % 16);
+      sixteen[part % 16 / 4] = high;
+      sixteen[part % 16 / 4 + 4] = low;
+    });
+    if (step + 1 < 2 * count) request(step + 1);
     __syncthreads();
     return tiles;
-#else
-    cp_async_wait<STAGES - 2>();
-    __syncthreads();
-    request(step + STAGES - 1);
-    return tiles + step % STAGES;
-#endif
   }
+#else
+  static constexpr int AHEAD = STAGES - 1;
+
+  DEVICE void request(int step) {
+    if (step < 2 * count)
+      for_own_pieces(step, [&](int, int row, int part, uint16_t* piece) {
+        cp_async16(&tiles[step % STAGES][row][part], piece ? piece : corner, piece);
+      });
+    cp_async_commit();
+  }
+
+  DEVICE const Tile* take(int step) {
+    cp_async_wait<AHEAD - 1>();
+    __syncthreads();
+    request(step + AHEAD);
+    return tiles + step % STAGES;
+  }
+#endif
 };
 
-// The 16×16 block of V at this strip and column, or its transpose.
-template <bool TRANSPOSED>
+enum Role { LEFT, RIGHT, RIGHT_TRANSPOSED };
+
+// The 16×16 block of V at this strip and column.
+template <Role ROLE>
 DEVICE Split load_block(const Tile* tile, int strip, int column) {
   const int lane = threadIdx.x % 32;
-  const int row = 16 * strip + (TRANSPOSED ? lane % 8 + lane / 16 * 8 : lane % 16);
-  column += TRANSPOSED ? lane & 8 : lane / 16 * 8;
+  const int row = 16 * strip + (ROLE == RIGHT_TRANSPOSED ? lane % 8 + lane / 16 * 8 : lane % 16);
+  column += ROLE == RIGHT_TRANSPOSED ? lane & 8 : lane / 16 * 8;
   Split block;
 #pragma unroll
-  for (int part = 0; part <= SINGLE; ++part) {
-    if (TRANSPOSED) ldmatrix_trans(part ? block.low : block.high, &tile[part][row][column]);
-    else ldmatrix(part ? block.low : block.high, &tile[part][row][column]);
+  for (int half = 0; half <= SINGLE; ++half) {
+    if (ROLE == RIGHT) ldmatrix_trans(half ? block.low : block.high, &tile[half][row][column]);
+    else ldmatrix(half ? block.low : block.high, &tile[half][row][column]);
   }
   return block;
 }
 
+// Makes the transpose of `block` the right operand at this place.
 DEVICE void publish(Shared& shared, int row, int column, const Split& block) {
+  const Split b = on_the_right(block);
   uint4(&slot)[2][32] = shared.blocks[block_number(row, column)];
-  slot[0][threadIdx.x % 32] = make_uint4(block.high[0], block.high[1], block.high[2], block.high[3]);
-  slot[1][threadIdx.x % 32] = make_uint4(block.low[0], block.low[1], block.low[2], block.low[3]);
+  slot[0][threadIdx.x % 32] = make_uint4(b.high[0], b.high[1], b.high[2], b.high[3]);
+  slot[1][threadIdx.x % 32] = make_uint4(b.low[0], b.low[1], b.low[2], b.low[3]);
 }
 
 DEVICE Split published(const Shared& shared, int row, int column) {
@@ -128,7 +141,7 @@ DEVICE Split published(const Shared& shared, int row, int column) {
 // The strip's products with itself and with the next four, cyclically, cover every pair of strips.
 constexpr int PARTNERS = STRIPS / 2 + 1;
 
-DEVICE void gram(const Stream& stream, int strip, Sums (&sums)[PARTNERS]) {
+DEVICE void gram(Stream& stream, int strip, Sums (&sums)[PARTNERS]) {
   for (int step = 0; step < stream.count; ++step) {
     const Tile* tile = stream.take(step);
     if (16 * strip >= stream.width) continue;
@@ -136,16 +149,18 @@ DEVICE void gram(const Stream& stream, int strip, Sums (&sums)[PARTNERS]) {
     Sums fresh[PARTNERS] = {};
 #pragma unroll
     for (int column = 0; column < TILE; column += 16) {
-      const Split own = load_block<false>(tile, strip, column);
+      const Split own = load_block<LEFT>(tile, strip, column);
 #pragma unroll
       for (int d = 0; d < PARTNERS; ++d) {
-        const Split other = d ? load_block<false>(tile, (strip + d) % STRIPS, column) : own;
+        const Split other = d ? load_block<RIGHT_TRANSPOSED>(tile, (strip + d) % STRIPS, column)
+                              : on_the_right(own);
         add_product<SINGLE, SINGLE>(SINGLE ? fresh[d] : sums[d], own, other);
       }
     }
     if (SINGLE)
 #pragma unroll
-      for (int i = 0; i < 8 * PARTNERS; ++i) sums[i / 8][i / 4 % 2][i % 4] += fresh[i / 8][i / 4 % 2][i % 4];
+      for (int i = 0; i < 8 * PARTNERS; ++i)
+        sums[i / 8][i / 4 % 2][i % 4] += fresh[i / 8][i / 4 % 2][i % 4];
   }
 }
 
@@ -153,7 +168,8 @@ DEVICE void gram(const Stream& stream, int strip, Sums (&sums)[PARTNERS]) {
 DEVICE Split invert_diagonal(float (&stage)[16][17], const Sums& gram, float tau) {
   const int lane = threadIdx.x % 32;
 #pragma unroll
-  for (int i = 0; i < 8; ++i) stage[sum_row(i)][sum_column(i)] = gram[i / 4][i % 4] / (V_SCALE * V_SCALE);
+  for (int i = 0; i < 8; ++i)
+    stage[sum_row(i)][sum_column(i)] = gram[i / 4][i % 4] / (V_SCALE * V_SCALE);
   __syncwarp();
   float column[16];
 #pragma unroll
@@ -181,31 +197,49 @@ DEVICE void substitute(const Shared& shared, int strip, Split (&t)[STRIPS]) {
     if (d > strip) break;
     Sums rest = {}, solved = {};
 #pragma unroll
-    for (int e = 0; e < d; ++e) add_product<true, true>(rest, t[e], published(shared, strip - e, strip - d));
+    for (int e = 0; e < d; ++e)
+      add_product<true, true>(rest, t[e], published(shared, strip - e, strip - d));
     const Split right_side = split_sums(rest, -1 / SPLIT_SCALE);
     add_product<true, true>(solved, right_side, published(shared, strip - d, strip - d));
     t[d] = split_sums(solved, 1 / SPLIT_SCALE);
   }
 }
 
-// Writes the strip's 16 rows of one tile of U, of which `columns` lie inside the matrix. For fp32
-// they are split, and the low halves go one matrix further on.
-DEVICE void write_rows(Tile& stage, int strip, const Sums (&u)[TILE / 16], uint16_t* corner, int padded, int columns) {
+// Stages the strip's 16 rows of one tile of U = T·V. STRIP is a constant so that the code runs
+// straight, and the loads can be hoisted over the products.
+template <int STRIP = 0>
+DEVICE void multiply(Shared& shared, int strip, const Split (&t)[STRIPS], const Tile* tile) {
+  if constexpr (STRIP < STRIPS - 1)
+    if (strip != STRIP) return multiply<STRIP + 1>(shared, strip, t, tile);
+  const int lane = threadIdx.x % 32;
 #pragma unroll
-  for (int half = 0; half <= SINGLE; ++half) {
-    __syncwarp();
+  for (int column = 0; column < TILE; column += 32) {
+    Sums u[2] = {};
 #pragma unroll
-    for (int part = 0; part < TILE / 16; ++part) {
-      const Split block = split_sums(u[part], 1 / SPLIT_SCALE);
-      stmatrix(&stage[16 * strip + threadIdx.x % 16][16 * part + threadIdx.x % 32 / 16 * 8], half ? block.low : block.high);
+    for (int d = STRIP; d >= 0; --d)  // the large diagonal block last, against truncation
+#pragma unroll
+      for (int i = 0; i < 2; ++i)
+        add_product<true, SINGLE>(u[i], t[d], load_block<RIGHT>(tile, STRIP - d, column + 16 * i));
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const Split block = split_sums(u[i], 1 / SPLIT_SCALE);
+      const int row = 16 * STRIP + lane % 16, start = column + 16 * i + lane / 16 * 8;
+      stmatrix(&shared.outgoing[0][row][start], block.high);
+      if (SINGLE) stmatrix(&shared.outgoing[1][row][start], block.low);
     }
-    __syncwarp();
+  }
+}
+
+// Writes the staged rows, of which `columns` lie inside the matrix. Low halves go a matrix further.
+DEVICE void write_rows(const Shared& shared, int strip, uint16_t* corner, int padded, int columns) {
+  const int column = threadIdx.x % 8 * 8;
+  __syncwarp();
+  if (column >= columns) return;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const int row = 16 * strip + 4 * i + threadIdx.x % 32 / 8, column = threadIdx.x % 8 * 8;
-      uint16_t* target = corner + (half * padded + row) * padded + column;
-      if (column < columns) *reinterpret_cast<uint4*>(target) = *reinterpret_cast<uint4*>(&stage[row][column]);
-    }
+  for (int i = 0; i < 4 + 4 * SINGLE; ++i) {
+    const int half = i / 4, row = 16 * strip + i % 4 * 4 + threadIdx.x % 32 / 8;
+    *reinterpret_cast<uint4*>(corner + (half * padded + row) * padded + column) =
+        *reinterpret_cast<const uint4*>(&shared.outgoing[half][row][column]);
   }
 }
 
@@ -219,10 +253,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, SINGLE ? 1 : 2)
   // Warps w and w + 4 share a tensor core, so they get a short and a long row of T.
   const int warp = __shfl_sync(FULL_WARP, threadIdx.x / 32, 0), strip = warp < 4 ? warp : 11 - warp;
   const int first = blockIdx.y * PANEL, width = padded - first;
-  const int64_t first_row = int64_t(blockIdx.x) * padded + first, corner = first_row * padded + first;
-  const Stream stream{shared.tiles, reflectors + corner, padded, width, (width + TILE - 1) / TILE};
-  for (int step = 0; step < STAGES - 1; ++step) stream.request(step);
-  if (!SINGLE && padded > PANEL && threadIdx.x == 0) slab_flags(folded, blockIdx.x, padded)[blockIdx.y] = 0;
+  const int64_t first_row = int64_t(blockIdx.x) * padded + first,
+                corner = first_row * padded + first;
+  Stream stream{shared.tiles, reflectors + corner, padded, width, (width + TILE - 1) / TILE};
+  for (int step = 0; step < Stream::AHEAD; ++step) stream.request(step);
+  if (!SINGLE && padded > PANEL && threadIdx.x == 0)
+    slab_flags(folded, blockIdx.x, padded)[blockIdx.y] = 0;
   const bool inside = 16 * strip < width;
   const float tau = inside ? taus[first_row + 16 * strip + threadIdx.x % 16] : 0;
 
@@ -230,7 +266,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, SINGLE ? 1 : 2)
   gram(stream, strip, sums);
 #pragma unroll
   for (int d = 1; d < PARTNERS; ++d) {
-    // A right operand is held as its transpose.
     const Split block = split_sums(sums[d], SPLIT_SCALE / (V_SCALE * V_SCALE));
     if (strip + d < STRIPS) publish(shared, strip + d, strip, block);
     else if (d < STRIPS / 2) publish(shared, strip, strip + d - STRIPS, transposed(block));
@@ -245,14 +280,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, SINGLE ? 1 : 2)
   for (int step = 0; step < stream.count; ++step) {
     const Tile* tile = stream.take(stream.count + step);
     if (!inside) continue;
-    Sums u[TILE / 16] = {};
-#pragma unroll
-    for (int d = STRIPS - 1; d >= 0; --d) {  // the large diagonal block last, against truncation
-      if (d > strip) continue;
-#pragma unroll
-      for (int part = 0; part < TILE / 16; ++part)
-        add_product<true, SINGLE>(u[part], t[d], load_block<true>(tile, strip - d, 16 * part));
-    }
-    write_rows(shared.outgoing, strip, u, target + step * TILE, padded, width - step * TILE);
+    multiply(shared, strip, t, tile);
+    write_rows(shared, strip, target + step * TILE, padded, width - step * TILE);
   }
 }

@@ -1,7 +1,7 @@
 // The fp16 back-transform and its Newton–Schulz step in one launch, for n ≤ 512 (sm_90a).
 //
-// Apart, these phases are bound by HBM. Here a block keeps a slab of 128 eigenvectors, rows of Y, in
-// shared memory throughout, and all else streams past it from L2 in tiles:
+// Apart, these phases are bound by HBM. Here a block keeps a slab of 128 eigenvectors, rows of Y,
+// in shared memory throughout, and all else streams past it from L2 in tiles:
 //   reflect   Y ← Y − (Y·Vᵀ)·U for each folded panel, last first. One sweep over the columns
 //             subtracts a panel and gathers Y·Vᵀ for the next from the fresh tile.
 //   defect    the slab's rows of E = (I − Y·Yᵀ)/2, which stay in registers as fp16
@@ -38,20 +38,24 @@ DEVICE void feed_reflect(Ring<STAGES>& ring, const TensorMap& v, const TensorMap
     }
 }
 
-DEVICE void feed_polish(Ring<STAGES>& ring, const TensorMap& y, int matrix, int slab, const uint32_t* flags) {
+DEVICE void feed_polish(Ring<STAGES>& ring, const TensorMap& y, int matrix, int slab,
+                        const uint32_t* flags) {
   for (int d = 1; d < SLABS; ++d) {
     const int other = (slab + d) % SLABS;
-    while (!load_acquire(flags + other)) {}
+    while (!load_acquire(flags + other)) {
+    }
     fence_proxy_global();
 #pragma unroll 1
-    for (int tile = TILES - 1; tile >= 0; --tile) ring.load(y, {matrix, other * PANEL, tile * TILE});
+    for (int tile = TILES - 1; tile >= 0; --tile)
+      ring.load(y, {matrix, other * PANEL, tile * TILE});
   }
 #pragma unroll 1
   for (int tile = TILES - 1; tile >= 0; --tile)
     for (int d = 1; d < SLABS; ++d) ring.load(y, {matrix, (slab + d) % SLABS * PANEL, tile * TILE});
 }
 
-DEVICE void move_slab(Shared& shared, const TensorMap& y, int matrix, int slab, int parity, uint32_t* flags) {
+DEVICE void move_slab(Shared& shared, const TensorMap& y, int matrix, int slab, int parity,
+                      uint32_t* flags) {
 #pragma unroll 1
   for (int tile = TILES - 1; tile >= 0; --tile) {
     mbarrier_wait(shared.finished + tile, parity ^ 1);
@@ -69,7 +73,8 @@ DEVICE void move_slab(Shared& shared, const TensorMap& y, int matrix, int slab, 
 }
 
 // Starts sums (+)= own · (the ring's next tile)ᵀ, and then holds that stage in place of the last.
-DEVICE void gather_next(Ring<STAGES>& ring, float (&sums)[PANEL / 2], const Tile& own, int group, bool add, int& held) {
+DEVICE void gather_next(Ring<STAGES>& ring, float (&sums)[PANEL / 2], const Tile& own, int group,
+                        bool add, int& held) {
   const int stage = ring.take();
   start_gather(sums, own, group, ring.tiles[stage], add);
   wgmma_wait<1>();
@@ -110,7 +115,8 @@ DEVICE void reflect(Shared& shared, Ring<STAGES>& ring, int group, int parity) {
 }
 
 // e[d] is against the slab d further on. The block's own comes first, while the others travel.
-DEVICE void defect(Shared& shared, Ring<STAGES>& ring, int group, int parity, Operand<PANEL> (&e)[SLABS]) {
+DEVICE void defect(Shared& shared, Ring<STAGES>& ring, int group, int parity,
+                   Operand<PANEL> (&e)[SLABS]) {
 #pragma unroll
   for (int d = 0; d < SLABS; ++d) {
     float gram[PANEL / 2] = {};
@@ -138,7 +144,8 @@ DEVICE void defect(Shared& shared, Ring<STAGES>& ring, int group, int parity, Op
 }
 
 // `out` is the slab's first row, and `rows` of its rows lie inside the matrix.
-DEVICE void correct(Shared& shared, Ring<STAGES>& ring, const Operand<PANEL> (&e)[SLABS], float* out, int rows, int padded) {
+DEVICE void correct(Shared& shared, Ring<STAGES>& ring, const Operand<PANEL> (&e)[SLABS],
+                    float* out, int rows, int padded) {
   const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
   out += row * padded + threadIdx.x % 4 * 2;
 #pragma unroll 1
@@ -166,14 +173,16 @@ DEVICE void correct(Shared& shared, Ring<STAGES>& ring, const Operand<PANEL> (&e
 #pragma unroll
     for (int i = 0; i < TILE / 2; i += 2)
       if (i / 8 * 16 < columns)
-        __stcs(reinterpret_cast<float2*>(out + i / 2 % 2 * 8 * padded + tile * TILE + i / 4 * 8), make_float2(sums[i], sums[i + 1]));
+        __stcs(reinterpret_cast<float2*>(out + i / 2 % 2 * 8 * padded + tile * TILE + i / 4 * 8),
+               make_float2(sums[i], sums[i + 1]));
   }
 }
 
 // y, v and u map the eigenvectors, the reflectors and `folded`. The grid is a multiple of SLABS.
 extern "C" __global__ void __launch_bounds__(384, 1)
     on_chip(const __grid_constant__ TensorMap y, const __grid_constant__ TensorMap v,
-            const __grid_constant__ TensorMap u, uint16_t* folded, float* out, int batch, int padded) {
+            const __grid_constant__ TensorMap u, uint16_t* folded, float* out, int batch,
+            int padded) {
   DYNAMIC_SHARED(memory);
   Shared& shared = *reinterpret_cast<Shared*>(align_for_tiles(memory));
   Ring<STAGES> ring{shared.ring, shared.full, shared.empty};

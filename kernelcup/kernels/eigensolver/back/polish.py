@@ -88,7 +88,7 @@ def polished(vectors: Tensor, scratch: Tensor) -> Tensor:
     stretch = out.new_empty(batch, padded)
     side = triton.cdiv(padded, 128)
     _defect[(batch * side * (side + 1) // 2,)](
-        vectors, scratch, stretch, padded, 128, 64, num_warps=8, num_stages=3
+        vectors, scratch, stretch, padded, 128, 64, num_warps=4, num_stages=3
     )
     _correct[(batch * side * side,)](
         vectors, scratch, stretch, out, padded, 128, 128, 64, num_warps=4, num_stages=3

@@ -6,7 +6,7 @@
 // Values of order one are split at this scale, which keeps their low halves clear of underflow.
 constexpr float SPLIT_SCALE = 256;
 
-// Each half has the layout of mma's operand A.
+// Each half has the layout of mma's operand A, or, as a right operand, that of two of its B.
 struct Split {
   uint32_t high[4], low[4];
 };
@@ -42,13 +42,19 @@ DEVICE Split transposed(const Split& block) {
   return result;
 }
 
-// sums += a·bᵀ. A_LOW and B_LOW say whether that operand has a low half.
+// The block's transpose as a right operand, which is only another order of the registers.
+DEVICE Split on_the_right(const Split& block) {
+  return {{block.high[0], block.high[2], block.high[1], block.high[3]},
+          {block.low[0], block.low[2], block.low[1], block.low[3]}};
+}
+
+// sums += a·b. A_LOW and B_LOW say whether that operand has a low half.
 template <bool A_LOW, bool B_LOW>
 DEVICE void add_product(Sums& sums, const Split& a, const Split& b) {
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
-    if (A_LOW) mma_f16(sums[side], a.low, b.high[side], b.high[side + 2]);
-    if (B_LOW) mma_f16(sums[side], a.high, b.low[side], b.low[side + 2]);
-    mma_f16(sums[side], a.high, b.high[side], b.high[side + 2]);
+    if (A_LOW) mma_f16(sums[side], a.low, b.high[2 * side], b.high[2 * side + 1]);
+    if (B_LOW) mma_f16(sums[side], a.high, b.low[2 * side], b.low[2 * side + 1]);
+    mma_f16(sums[side], a.high, b.high[2 * side], b.high[2 * side + 1]);
   }
 }

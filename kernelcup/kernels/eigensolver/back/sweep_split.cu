@@ -3,21 +3,12 @@
 // Every operand is the sum of two fp16 halves, so a product is three on the tensor cores. Those
 // truncate their sums, so each tile's product starts from zero, small terms first, and is added to
 // the rest in plain fp32. fold.cu has already split V and U, which stream through a ring.
-//
-// With three times the arithmetic for each byte, Y needs no cache: a thread reads and writes its own
-// elements in L2, and so needs no barrier for them either. The grid is persistent, a slab at a time.
 #include "registers.cuh"
+#include "slab_cache.cuh"
 #include "split.cuh"
-#include "sweep_order.cuh"
-#include "tile_ring.cuh"
 
-constexpr int STAGES = 12;
+typedef SweepMemory<2> Shared;
 constexpr float UNSCALE = 1 / (SPLIT_SCALE * SPLIT_SCALE);
-
-struct Shared {
-  Tile ring[STAGES];
-  uint64_t full[STAGES], empty[STAGES];
-};
 
 // A warp's 16 rows, times SPLIT_SCALE.
 template <int COLUMNS>
@@ -27,52 +18,48 @@ struct SplitRows {
   DEVICE void assign(const float (&values)[COLUMNS / 2], float scale) {
 #pragma unroll
     for (int i = 0; i < COLUMNS / 4; ++i)
-      split_pair(values[2 * i] * scale, values[2 * i + 1] * scale, high[i / 4][i % 4], low[i / 4][i % 4]);
+      split_pair(values[2 * i] * scale, values[2 * i + 1] * scale, high[i / 4][i % 4],
+                 low[i / 4][i % 4]);
   }
 };
 
-// A thread's elements of the slab, laid out as the accumulators are.
-struct Elements {
-  float* first;
-  int pitch, columns;  // no columns where the thread's rows lie outside the matrix
+// Where accumulators i and i + 1 lie in a slot, whose two swizzled tiles hold 32 columns each.
+DEVICE float2& pair_in(Tile* slot, int i) {
+  const int lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lane / 4 + i / 2 % 2 * 8;
+  const int chunk = (i / 4 % 4 * 2 + lane / 2 % 2) ^ lane / 4;
+  return *reinterpret_cast<float2*>(slot[i / 16] + 128 * row + 16 * chunk + lane % 2 * 8);
+}
 
-  DEVICE float2* at(int tile, int i) const {
-    return reinterpret_cast<float2*>(first + i / 2 % 2 * 8 * pitch + tile * TILE + i / 4 * 8);
-  }
-
-  DEVICE void load(float (&y)[TILE / 2], int tile) const {
+DEVICE void read_values(float (&y)[TILE / 2], Tile* slot) {
 #pragma unroll
-    for (int i = 0; i < TILE / 2; i += 2) {
-      const float2 pair = tile * TILE + i / 8 * 16 < columns ? __ldcg(at(tile, i)) : make_float2(0, 0);
-      y[i] = pair.x, y[i + 1] = pair.y;
-    }
+  for (int i = 0; i < TILE / 2; i += 2) {
+    const float2 pair = pair_in(slot, i);
+    y[i] = pair.x, y[i + 1] = pair.y;
   }
+}
 
-  DEVICE void store(const float (&y)[TILE / 2], int tile) const {
-#pragma unroll
-    for (int i = 0; i < TILE / 2; i += 2)
-      if (tile * TILE + i / 8 * 16 < columns) *at(tile, i) = make_float2(y[i], y[i + 1]);
-  }
-};
-
-// y += weights · U, whose halves are the ring's next two tiles.
-DEVICE void subtract(Ring<STAGES>& ring, float (&y)[TILE / 2], const SplitRows<PANEL>& weights) {
+// slot += weights · U, whose halves are the ring's next two tiles. `y` gets the result too.
+DEVICE void subtract(Shared::Panels& ring, Tile* slot, float (&y)[TILE / 2],
+                     const SplitRows<PANEL>& weights) {
   float sums[TILE / 2] = {};
   const int high = ring.take(), low = ring.take();
   pin_registers(sums);
   start_update(sums, weights.high, ring.tiles[low]);
   start_update(sums, weights.low, ring.tiles[high]);
   start_update(sums, weights.high, ring.tiles[high]);
+  read_values(y, slot);
   wgmma_wait();
   ring.release(high);
   ring.release(low);
   pin_registers(sums);
 #pragma unroll
   for (int i = 0; i < TILE / 2; ++i) y[i] += sums[i] * UNSCALE;
+#pragma unroll
+  for (int i = 0; i < TILE / 2; i += 2) pair_in(slot, i) = make_float2(y[i], y[i + 1]);
 }
 
 // gathered += y · Vᵀ. The ring's next two tiles hold V as 16 high halves and 16 low ones in turn.
-DEVICE void gather(Ring<STAGES>& ring, float (&gathered)[PANEL / 2], const float (&y)[TILE / 2]) {
+DEVICE void gather(Shared::Panels& ring, float (&gathered)[PANEL / 2], const float (&y)[TILE / 2]) {
   SplitRows<TILE> rows;
   rows.assign(y, SPLIT_SCALE);
   const int stages[2] = {ring.take(), ring.take()};
@@ -85,7 +72,8 @@ DEVICE void gather(Ring<STAGES>& ring, float (&gathered)[PANEL / 2], const float
     for (int i = 0; i < 12; ++i) {
       const int term = i / 4, k = i % 4;
       const uint64_t v = tile_descriptor(ring.tiles[stages[k / 2]] + part * (TILE_BYTES / 2));
-      wgmma_f16<false>(sums, term == 1 ? rows.low[k] : rows.high[k], v + k % 2 * 4 + (term == 0 ? 2 : 0));
+      wgmma_f16<false>(sums, term == 1 ? rows.low[k] : rows.high[k],
+                       v + k % 2 * 4 + (term == 0 ? 2 : 0));
     }
     wgmma_commit();
     wgmma_wait();
@@ -97,7 +85,7 @@ DEVICE void gather(Ring<STAGES>& ring, float (&gathered)[PANEL / 2], const float
   ring.release(stages[1]);
 }
 
-DEVICE void reflect(Ring<STAGES>& ring, const Elements& own, int tiles) {
+DEVICE void reflect(Shared::Cache& cache, Shared::Panels& ring, int tiles) {
   SplitRows<PANEL> weights = {};  // −Y·Vᵀ of the panel that is yet to be subtracted
   for (Sweep sweep{(tiles - 1) / 2, tiles}; sweep.panel >= -1; --sweep.panel) {
     float gathered[PANEL / 2] = {};
@@ -105,41 +93,32 @@ DEVICE void reflect(Ring<STAGES>& ring, const Elements& own, int tiles) {
     for (int step = 0; step < sweep.length(); ++step) {
       const int tile = sweep.tile(step);
       float y[TILE / 2];
-      own.load(y, tile);
-      if (sweep.subtracts(tile)) {
-        subtract(ring, y, weights);
-        own.store(y, tile);
-      }
+      Tile* slot = cache.await(tile);
+      if (sweep.subtracts(tile)) subtract(ring, slot, y, weights);
+      else read_values(y, slot);
+      cache.hand_back(tile);
       if (sweep.panel >= 0) gather(ring, gathered, y);
     }
     weights.assign(gathered, -1 / SPLIT_SCALE);
   }
 }
 
-// v maps the split reflectors as [B, P, 2P], and u the folded panels' halves as [2B, P, P].
+// y and v map the eigenvectors and the split reflectors as [B, P, 2P] words of 16 bits, and u maps
+// the folded panels' halves as [2B, P, P].
 extern "C" __global__ void __launch_bounds__(384, 1)
-    sweep_split(float* y, const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap u,
-                int batch, int padded) {
+    sweep_split(const __grid_constant__ TensorMap y, const __grid_constant__ TensorMap v,
+                const __grid_constant__ TensorMap u, int batch, int padded) {
   DYNAMIC_SHARED(memory);
   Shared& shared = *reinterpret_cast<Shared*>(align_for_tiles(memory));
-  Ring<STAGES> ring{shared.ring, shared.full, shared.empty};
-  ring.init();
-  mbarrier_init_fence();
-  __syncthreads();
+  shared.init();
+  auto cache = shared.cache();
+  auto ring = shared.ring();
   const int tiles = (padded + TILE - 1) / TILE, slabs = (tiles + 1) / 2;
 
   if (__shfl_sync(FULL_WARP, threadIdx.x / 32, 0) < CONSUMER_WARPS) {
     raise_registers_to<240>();
-    for (int item = blockIdx.x; item < batch * slabs; item += gridDim.x) {
-      const int row = item % slabs * PANEL + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-      float* start = y + (int64_t(item / slabs) * padded + row) * padded;
-      if (row < padded)
-        for (int column = threadIdx.x % 4 * 32; column < padded; column += 128) {
-          prefetch_l2(start + column);
-          prefetch_l2(start + 8 * padded + column);
-        }
-      reflect(ring, {start + threadIdx.x % 4 * 2, padded, row < padded ? padded : 0}, tiles);
-    }
+    for (int item = blockIdx.x; item < batch * slabs; item += gridDim.x)
+      reflect(cache, ring, tiles);
   } else {
     lower_registers_to<24>();
     if (threadIdx.x == 256)
@@ -149,5 +128,6 @@ extern "C" __global__ void __launch_bounds__(384, 1)
         for (int part = 0; part < 2 && sweep.panel >= 0; ++part)
           ring.load(v, {at.matrix, sweep.panel * PANEL, 2 * at.column + part * TILE});
       });
+    if (threadIdx.x == 288) cache.run(y, batch, tiles);
   }
 }

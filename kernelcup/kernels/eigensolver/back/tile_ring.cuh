@@ -89,7 +89,8 @@ DEVICE void round_sums(Operand<2 * COUNT>& rounded, float (&sums)[COUNT], float 
 }
 
 // Starts sums (+)= rows · tileᵀ.
-DEVICE void start_gather(float (&sums)[PANEL / 2], const Operand<TILE>& rows, const Tile& tile, bool add) {
+DEVICE void start_gather(float (&sums)[PANEL / 2], const Operand<TILE>& rows, const Tile& tile,
+                         bool add) {
   const uint64_t right = tile_descriptor(tile);
   wgmma_fence();
 #pragma unroll
@@ -98,8 +99,10 @@ DEVICE void start_gather(float (&sums)[PANEL / 2], const Operand<TILE>& rows, co
 }
 
 // The same, for the warpgroup's own rows of another tile.
-DEVICE void start_gather(float (&sums)[PANEL / 2], const Tile& own, int group, const Tile& tile, bool add) {
-  const uint64_t left = tile_descriptor(own + group * (TILE_BYTES / 2)), right = tile_descriptor(tile);
+DEVICE void start_gather(float (&sums)[PANEL / 2], const Tile& own, int group, const Tile& tile,
+                         bool add) {
+  const uint64_t left = tile_descriptor(own + group * (TILE_BYTES / 2)),
+                 right = tile_descriptor(tile);
   wgmma_fence();
 #pragma unroll
   for (int k = 0; k < TILE / 16; ++k) wgmma_f16(sums, left + 2 * k, right + 2 * k, add || k);
@@ -118,7 +121,8 @@ DEVICE void start_update(float (&sums)[TILE / 2], const Operand<PANEL>& weights,
 // rows = tile + weights · (the ring's next tile). `held` is a stage that an earlier product may
 // still be reading, or −1.
 template <int STAGES>
-DEVICE void subtract(Ring<STAGES>& ring, Tile& tile, const Operand<PANEL>& weights, Operand<TILE>& rows, int held) {
+DEVICE void subtract(Ring<STAGES>& ring, Tile& tile, const Operand<PANEL>& weights,
+                     Operand<TILE>& rows, int held) {
   float sums[TILE / 2];
   read_sums(sums, tile);
   const int stage = ring.take();
