@@ -8,10 +8,6 @@
 enum { COUPLING, VALUE, FIRST, LAST, STATE_ROWS };
 enum { KEY, POLE, WEIGHT, EDGE, CARRIED, ORIGIN, SHIFT, SOURCE, SCRATCH_ROWS };
 
-#ifndef POOLED_FROM
-#define POOLED_FROM 32
-#endif
-
 struct Eigenpair {
   real value, first, last;
 };
@@ -182,7 +178,7 @@ DEVICE Mixture join_in_block(const Join& join, int position, Team team, bool idl
   barrier();
   if (!idle) place_pole<CHUNK>(join, position, pair, team);
   barrier();
-  if (!idle) place_root<CHUNK>(join, position, team, join.half >= POOLED_FROM);
+  if (!idle) place_root<CHUNK>(join, position, team, join.half >= 32);
   barrier();
   if (!idle) ingredient = refit_weight<CHUNK>(join, position, team);
   barrier();

@@ -1,14 +1,14 @@
 // Solves each diagonal block of 64 rows, from single rows up, in shared memory.
 //
-// A thread block takes a leaf and a thread takes an eigenpair. These six levels are too small for
-// tensor cores, so each thread mixes its own vector in fp32, from old vectors that its neighbours
-// read too. The vectors leave as fp16 high and low halves, ready for the first merge.
-#include "half.cuh"
+// A thread block takes a leaf and a thread takes an eigenpair. Up to blocks of 16, each thread
+// mixes its own vector in fp32. For the last two levels a warp mixes its 32 vectors with split tf32
+// products. The vectors leave as fp16 high and low halves, ready for the first merge.
 #include "join.cuh"
+#include "mma.cuh"
 #include "warp.cuh"
 
 #ifndef RESIDENT
-#define RESIDENT 16
+#define RESIDENT 12
 #endif
 
 // Rows are read four floats at a time, and padded so that writing them spreads over the banks.
@@ -35,30 +35,102 @@ DEVICE float unit_of(Leaf& leaf, const float* diagonal, const float* offdiagonal
   return bound < 0x1p126f ? __uint_as_float((exponent + 1) << 23) : NAN;
 }
 
-// The components of this thread's new vector that lie in the half that begins at `start`.
-template <int HALF>
-DEVICE void mix(const Leaf& leaf, int start, Mixture mixture, float* part) {
-  const float slope = mixture.slope, offset = mixture.offset;
-#pragma unroll
-  for (int k = 0; k < HALF; ++k) part[k] = 0;
-#pragma unroll 4
-  for (int old = start; old < start + HALF; ++old) {
-    const float distance = leaf.pole[old] - mixture.origin;
-    const float share = leaf.numerator[old] * approx_rcp(fmaf(distance, slope, offset));
-#pragma unroll
-    for (int k = 0; k < HALF; ++k) part[k] = fmaf(share, leaf.vector[old][k], part[k]);
-  }
+DEVICE float share_of(const Leaf& leaf, int old, real origin, float slope, float offset) {
+  return leaf.numerator[old] * approx_rcp(fmaf(float(leaf.pole[old] - origin), slope, offset));
 }
 
 template <int HALF>
-DEVICE void mix_in_place(Leaf& leaf, Mixture mixture) {
-  const int start = int(threadIdx.x) & -(2 * HALF);
-  float vector[2 * HALF];
-  mix<HALF>(leaf, start, mixture, vector);
-  mix<HALF>(leaf, start + HALF, mixture, vector + HALF);
+DEVICE void mix_own_vector(Leaf& leaf, Mixture mixture) {
+  const int start = threadIdx.x / (2 * HALF) * (2 * HALF);
+  float vector[2 * HALF] = {};
+#pragma unroll
+  for (int old = 0; old < 2 * HALF; ++old) {
+    const float share = share_of(leaf, start + old, mixture.origin, mixture.slope, mixture.offset);
+#pragma unroll
+    for (int k = 0; k < HALF; ++k)
+      vector[(old & HALF) + k] += share * leaf.vector[start + old][k];
+  }
   __syncwarp();
 #pragma unroll
   for (int k = 0; k < 2 * HALF; ++k) leaf.vector[threadIdx.x][k] = vector[k];
+}
+
+DEVICE void split_tf32(float x, uint32_t& high, uint32_t& low) {
+  high = (__float_as_uint(x) + 0x1000) & ~0x1fffu;
+  low = __float_as_uint(x - __uint_as_float(high));
+}
+
+// The components of the warp's new vectors that lie in the half that begins at `start`, as two
+// tiles of 16 vectors. With `transposed`, they are in the order that merge.cu describes.
+template <int HALF>
+DEVICE void mix_warp_vectors(const Leaf& leaf, int start, Mixture mixture, bool transposed,
+                             float (&sums)[2][HALF / 8][4]) {
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  real origin[4];
+  float slope[4], offset[4];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    origin[i] = __shfl_sync(FULL_WARP, mixture.origin, 8 * i + g);
+    slope[i] = __shfl_sync(FULL_WARP, float(mixture.slope), 8 * i + g);
+    offset[i] = __shfl_sync(FULL_WARP, float(mixture.offset), 8 * i + g);
+  }
+  const int column = transposed ? g / 2 * 8 + g % 2 : g, column_step = transposed ? 2 : 8;
+#pragma unroll 1
+  for (int old = start + t; old < start + HALF; old += 8) {
+    uint32_t high[2][4], low[2][4];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int row = i / 4 * 2 + i % 2;
+      split_tf32(share_of(leaf, old + i / 2 % 2 * 4, origin[row], slope[row], offset[row]),
+                 high[i / 4][i % 4], low[i / 4][i % 4]);
+    }
+#pragma unroll
+    for (int j = 0; j < HALF / 8; ++j) {
+      uint32_t old_high[2], old_low[2];
+#pragma unroll
+      for (int k = 0; k < 2; ++k)
+        split_tf32(leaf.vector[old + 4 * k][column + j * column_step], old_high[k], old_low[k]);
+#pragma unroll
+      for (int tile = 0; tile < 2; ++tile) {
+        mma_tf32(sums[tile][j], low[tile], old_high[0], old_high[1]);
+        mma_tf32(sums[tile][j], high[tile], old_low[0], old_low[1]);
+        mma_tf32(sums[tile][j], high[tile], old_high[0], old_high[1]);
+      }
+    }
+  }
+}
+
+DEVICE void mix_half_leaves(Leaf& leaf, Mixture mixture) {
+  const int first = threadIdx.x / 32 * 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  float sums[2][2][2][4] = {};
+  mix_warp_vectors<16>(leaf, first, mixture, false, sums[0]);
+  mix_warp_vectors<16>(leaf, first + 16, mixture, false, sums[1]);
+  __syncwarp();
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const float* pair = sums[j / 2][i / 2][j % 2] + i % 2 * 2;
+      *reinterpret_cast<float2*>(&leaf.vector[first + 8 * i + g][8 * j + 2 * t]) =
+          make_float2(pair[0], pair[1]);
+    }
+}
+
+// Storing from the sums transposes the components, so an even number of merges needs it undone.
+DEVICE void store_leaf(const Leaf& leaf, Mixture mixture, int levels, uint16_t* vectors, int plane) {
+  vectors += (threadIdx.x / 32 * 32 + threadIdx.x % 32 / 4) * LEAF + threadIdx.x % 4 * 8;
+#pragma unroll 1
+  for (int start = 0; start < LEAF; start += LEAF / 2) {
+    float sums[2][4][4] = {};
+    mix_warp_vectors<LEAF / 2>(leaf, start, mixture, levels % 2 == 0, sums);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      float x[8];
+#pragma unroll
+      for (int k = 0; k < 8; ++k) x[k] = sums[i / 2][k / 2][i % 2 * 2 + k % 2] * STORED_SCALE;
+      store_halves<true>(x, vectors + 8 * i * LEAF + start, plane);
+    }
+  }
 }
 
 template <int CHUNK>
@@ -72,25 +144,6 @@ DEVICE Mixture join_level(Leaf& leaf, int half, float negligible, Eigenpair& pai
   leaf.numerator[start + ingredient.source.position] = ingredient.numerator;
   2 * half == LEAF ? __syncthreads() : __syncwarp();
   return mixture;
-}
-
-// merge.cu says why the pairs may be transposed.
-DEVICE void store_split(const float* part, bool transposed, uint4* high, uint4* low) {
-#pragma unroll
-  for (int group = 0; group < LEAF / 16; ++group) {
-    uint32_t highs[4], lows[4];
-#pragma unroll
-    for (int k = 0; k < 4; ++k) {
-      const float *across = part + 8 * group + 2 * k, *down = part + 8 * k + 2 * group;
-      const float x = (transposed ? down[0] : across[0]) * STORED_SCALE;
-      const float y = (transposed ? down[1] : across[1]) * STORED_SCALE;
-      highs[k] = pack_half2(x, y);
-      const float2 rounded = unpack_half2(highs[k]);
-      lows[k] = pack_half2(x - rounded.x, y - rounded.y);
-    }
-    high[group] = make_uint4(highs[0], highs[1], highs[2], highs[3]);
-    low[group] = make_uint4(lows[0], lows[1], lows[2], lows[3]);
-  }
 }
 
 // vectors: fp16 [matrix, 2 halves, padded, LEAF]
@@ -123,22 +176,16 @@ leaves(const float* diagonal, int64_t diagonal_stride, const float* offdiagonal,
   for (int half = 1; half < LEAF; half *= 2) {
     mixture = half < WIDE_CHUNK / 2 ? join_level<2>(leaf, half, negligible, pair)
                                     : join_level<WIDE_CHUNK>(leaf, half, negligible, pair);
-    if (half == 1) mix_in_place<1>(leaf, mixture);
-    if (half == 2) mix_in_place<2>(leaf, mixture);
-    if (half == 4) mix_in_place<4>(leaf, mixture);
-    if (half == 8) mix_in_place<8>(leaf, mixture);
-    if (half == 16) mix_in_place<16>(leaf, mixture);
+    if (half == 1) mix_own_vector<1>(leaf, mixture);
+    if (half == 2) mix_own_vector<2>(leaf, mixture);
+    if (half == 4) mix_own_vector<4>(leaf, mixture);
+    if (half == 8) mix_own_vector<8>(leaf, mixture);
+    if (half == 16) mix_half_leaves(leaf, mixture);
   }
   if (row >= padded) return;
   if (row == 0) units[matrix] = unit;
   state[COUPLING * padded + row] = below;
   store_pair(state, padded, row, pair);
-#pragma unroll 1
-  for (int start = 0; start < LEAF; start += LEAF / 2) {
-    float part[LEAF / 2];
-    mix<LEAF / 2>(leaf, start, mixture, part);
-    uint16_t* high = vectors + (2 * matrix * padded + row) * LEAF + start;
-    store_split(part, levels % 2, reinterpret_cast<uint4*>(high),
-                reinterpret_cast<uint4*>(high + padded * LEAF));
-  }
+  store_leaf(leaf, mixture, levels, vectors + (2 * matrix * padded + row - threadIdx.x) * LEAF,
+             padded * LEAF);
 }

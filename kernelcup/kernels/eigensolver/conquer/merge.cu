@@ -1,7 +1,7 @@
 // Applies one level's recipe to the vectors: new = mixing · blockdiag(left, right).
 //
-// A thread block takes COMPONENTS components from one half of one block of the matrix, so it meets
-// no zero block, and walks down tiles of new vectors, 64 to a warpgroup. The mixing matrix is never
+// A warpgroup takes a strip of COMPONENTS components from one half of one block of the matrix, so
+// it meets no zero block, and walks down tiles of 64 new vectors. The mixing matrix is never
 // stored: an entry costs a reciprocal and four other instructions, and is made in registers as
 // wgmma's left operand. The old vectors are gathered into a ring of stages, live ones first, and a
 // tile visits only the stages that it has a share of. So deflation saves products too.
@@ -9,27 +9,22 @@
 // Each lane writes 16 bytes straight from its sums, which transposes every 32 components as a 4×4
 // array of pairs. Two merges undo each other, and the leaves see to an odd one.
 #include "approximate.cuh"
-#include "half.cuh"
 #include "recipe.cuh"
 #include "warp.cuh"
 #include "wgmma.cuh"
 
 #ifndef COMPONENTS
 #define COMPONENTS 128
-#define GROUPS 2
-#define STAGES 4
-#define RESIDENT 2
+#define STAGES 3
+#define RESIDENT 3
 #define SPLIT 0
 #define OUTPUT 0
-#endif
-#ifndef FENCE
-#define FENCE 1
 #endif
 
 // Split vectors are a high and a low fp16 half, and take three products.
 enum { ROUNDED_OUTPUT, SPLIT_OUTPUT, FLOAT_OUTPUT };
 constexpr int HALVES = SPLIT ? 2 : 1, DEPTH = 64 / HALVES, PANELS = COMPONENTS / 64;
-constexpr int THREADS = 128 * GROUPS, TILE = 64 * GROUPS;
+constexpr int THREADS = 128, TILE = 64;
 
 struct Stage {
   uint4 chunk[HALVES][PANELS][DEPTH][8];
@@ -58,35 +53,36 @@ struct Reach {
   }
 };
 
-DEVICE Reach read_recipe(Ingredients ingredients, const real* recipe, int padded, int size, int half,
-                         int side) {
-  __shared__ int2 counts[THREADS / 32];
-  int left = 0, right = 0;
-#pragma unroll 2
+DEVICE Reach read_recipe(Ingredients ingredients, int* counts, const real* recipe, int padded,
+                         int size, int half, int side) {
+  int count = 0;  // of live vectors: this half's, and above them the other half's
+#pragma unroll 1
   for (int k = threadIdx.x; k < half; k += THREADS) {
-    const real left_pole = k < size ? recipe[OLD_POLE * padded + k] : DEFLATED;
-    const real right_pole = half + k < size ? recipe[OLD_POLE * padded + half + k] : DEFLATED;
-    const bool inside = side + k < size;
-    left += left_pole < DEFLATED, right += right_pole < DEFLATED;
-    ingredients.pole[k] = side ? right_pole : left_pole;
-    ingredients.numerator[k] = inside ? recipe[OLD_NUMERATOR * padded + side + k] * STORED_SCALE : 0;
-    ingredients.source[k] = (inside ? int(recipe[OLD_SOURCE * padded + side + k]) : side) * half;
+    // Beyond the matrix, a repeat of the last entry keeps the products finite.
+    const int own = min(side + k, size - 1), other = min((half ^ side) + k, size - 1);
+    const real pole = __ldcg(recipe + OLD_POLE * padded + own);
+    const real other_pole = __ldcg(recipe + OLD_POLE * padded + other);
+    const float numerator = __ldcg(recipe + OLD_NUMERATOR * padded + own);
+    const int source = __ldcg(recipe + OLD_SOURCE * padded + own);
+    const bool inside = side + k < size, other_inside = (half ^ side) + k < size;
+    count += (inside && pole < DEFLATED) + ((other_inside && other_pole < DEFLATED) << 16);
+    ingredients.pole[k] = pole;
+    ingredients.numerator[k] = inside ? numerator * STORED_SCALE : 0;
+    ingredients.source[k] = source * half;
   }
-  const int both = warp_sum(left + (right << 16));
-  if (threadIdx.x % 32 == 0) counts[threadIdx.x / 32] = make_int2(both & 0xffff, both >> 16);
+  count = warp_sum(count);
+  if (threadIdx.x % 32 == 0) counts[threadIdx.x / 32] = count;
   __syncthreads();
-  left = right = 0;
-#pragma unroll
-  for (int warp = 0; warp < THREADS / 32; ++warp) left += counts[warp].x, right += counts[warp].y;
-  return {size, left + right, min(half, size - side), side ? right : left, side ? half - left : 0};
+  count = counts[0] + counts[1] + counts[2] + counts[3];
+  const int own = count & 0xffff, other = count >> 16;
+  return {size, own + other, min(half, size - side), own, side ? half - other : 0};
 }
 
 // A lane's four entries of a product's 16 are neighbours in the recipe, so the rows are permuted.
-DEVICE void gather(Stage& stage, const uint16_t* old, int64_t plane, const uint32_t* source) {
+DEVICE void gather(Stage& stage, const uint16_t* old, int plane, const uint32_t* source) {
 #pragma unroll
   for (int first = 0; first < DEPTH; first += THREADS / 8) {
     const int row = first + threadIdx.x / 8, chunk = threadIdx.x % 8;
-    if (DEPTH % (THREADS / 8) != 0 && row >= DEPTH) break;
     const int entry = (row & ~14) | (row & 6) << 1 | (row & 8) >> 2;
     const uint16_t* from = old + (source[entry] + 8 * chunk);
 #pragma unroll
@@ -102,11 +98,6 @@ struct Row {
   float slope, offset;
   int place;  // in the output
 };
-
-DEVICE uint32_t low_half2(float x, float y, uint32_t high) {
-  const float2 rounded = unpack_half2(high);
-  return pack_half2(x - rounded.x, y - rounded.y);
-}
 
 DEVICE void multiply(float (&sums)[PANELS][32], const Stage& stage, const Row (&rows)[2],
                      const real* pole, const float* numerator) {
@@ -143,29 +134,23 @@ DEVICE void multiply(float (&sums)[PANELS][32], const Stage& stage, const Row (&
   for (int panel = 0; panel < PANELS; ++panel) pin_registers(sums[panel]);
 }
 
-DEVICE void store_eight(const float (&x)[8], void* vectors, int64_t at, int64_t plane) {
+DEVICE void store_eight(const float (&x)[8], void* vectors, int64_t at, int plane) {
   if (OUTPUT == FLOAT_OUTPUT) {
     float4* to = reinterpret_cast<float4*>(static_cast<float*>(vectors) + at);
     to[0] = make_float4(x[0], x[1], x[2], x[3]);
     to[1] = make_float4(x[4], x[5], x[6], x[7]);
     return;
   }
-  uint16_t* to = static_cast<uint16_t*>(vectors) + at;
-  const uint4 high = make_uint4(pack_half2(x[0], x[1]), pack_half2(x[2], x[3]),
-                                pack_half2(x[4], x[5]), pack_half2(x[6], x[7]));
-  *reinterpret_cast<uint4*>(to) = high;
-  if (OUTPUT == SPLIT_OUTPUT)
-    *reinterpret_cast<uint4*>(to + plane) =
-        make_uint4(low_half2(x[0], x[1], high.x), low_half2(x[2], x[3], high.y),
-                   low_half2(x[4], x[5], high.z), low_half2(x[6], x[7], high.w));
+  store_halves<OUTPUT == SPLIT_OUTPUT>(x, static_cast<uint16_t*>(vectors) + at, plane);
 }
 
 // old: [matrix, HALVES, padded, half]. vectors: [matrix, halves, padded, width], a vector to a row.
 // `ranks` is null except in the last merge, which sorts, drops the scale and zeroes the padding.
-// `slices` thread blocks share the tiles of one strip of components.
+// 2^log_slices thread blocks share the tiles of one strip of components.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 merge(const uint16_t* old, void* vectors, const real* recipe, int recipe_stride, const int* ranks,
-      int n, int padded, int half, int width, int slices) {
+      int n, int padded, int half, int width, int log_slices) {
+  __shared__ int counts[THREADS / 32];
   DYNAMIC_SHARED(memory);
   Stage* stages = reinterpret_cast<Stage*>(align_for_tiles(memory));
   Ingredients ingredients;
@@ -173,17 +158,15 @@ merge(const uint16_t* old, void* vectors, const real* recipe, int recipe_stride,
   ingredients.numerator = reinterpret_cast<float*>(ingredients.pole + half);
   ingredients.source = reinterpret_cast<uint32_t*>(ingredients.numerator + half);
 
-  const int strips = (padded + COMPONENTS - 1) / COMPONENTS;
-  const int64_t matrix = blockIdx.x / (strips * slices);
-  const int strip = blockIdx.x / slices % strips * COMPONENTS, start = strip & -(2 * half);
+  const uint32_t strips = (padded + COMPONENTS - 1) / COMPONENTS;
+  const int64_t matrix = (blockIdx.x >> log_slices) / strips;
+  const int slices = 1 << log_slices;
+  const int strip = (blockIdx.x >> log_slices) % strips * COMPONENTS, start = strip & -(2 * half);
   const int side = strip & half, size = min(2 * half, padded - start);
-  const int first_tile = blockIdx.x % slices, tiles = (size + TILE - 1) / TILE;
-  const int64_t old_plane = int64_t(padded) * half, new_plane = int64_t(padded) * width;
+  const int first_tile = blockIdx.x & (slices - 1), tiles = (size + TILE - 1) / TILE;
+  const int old_plane = padded * half, new_plane = padded * width;
   recipe += matrix * recipe_stride + start;
   old += matrix * HALVES * old_plane + start * half + strip % half;
-  wait_for_previous_kernel();
-  let_next_kernel_start();
-  if (first_tile >= tiles) return;
 
   const int first_row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
   const auto read_rows = [&](Row (&rows)[2], int tile) {
@@ -195,9 +178,13 @@ merge(const uint16_t* old, void* vectors, const real* recipe, int recipe_stride,
                  ranks ? ranks[matrix * padded + slot] : start + slot};
     }
   };
+  // The recipes were complete before the previous kernel let this one start.
+  const Reach reach = read_recipe(ingredients, counts, recipe, padded, size, half, side);
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+  if (first_tile >= tiles) return;
   Row coming[2];
   read_rows(coming, first_tile);
-  const Reach reach = read_recipe(ingredients, recipe, padded, size, half, side);
 
   // The copies run STAGES − 1 steps ahead of the products, across the ends of tiles.
   int ahead_tile = first_tile, filling = 0, reading = 0;
@@ -215,13 +202,13 @@ merge(const uint16_t* old, void* vectors, const real* recipe, int recipe_stride,
 #pragma unroll 1
   for (int tile = first_tile; tile < tiles; tile += slices) {
     const Row rows[2] = {coming[0], coming[1]};
-    read_rows(coming, tile + slices);
+    if (tile + slices < tiles) read_rows(coming, tile + slices);
     float sums[PANELS][32] = {};
     const int2 steps = reach.steps(tile);
 #pragma unroll 1
     for (int step = steps.x; step < steps.y; ++step) {
       cp_async_wait<STAGES - 2>();
-      if (FENCE) fence_proxy_async();
+      fence_proxy_async();
       __syncthreads();
       fetch();
       multiply(sums, stages[reading], rows, ingredients.pole + DEPTH * step,

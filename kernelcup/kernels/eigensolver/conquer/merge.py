@@ -14,16 +14,17 @@ _ROUNDED_OUTPUT, _SPLIT_OUTPUT, _FLOAT_OUTPUT = range(3)
 
 class Plan(NamedTuple):
     components: int  # of a strip
-    groups: int  # warpgroups, each with 64 new vectors of a tile
     stages: int
     resident: int  # thread blocks on an SM
-    slices: int  # thread blocks that share a strip
+    log_slices: int  # of the thread blocks that share a strip
 
 
 def choose_plan(batch: int, padded: int, half: int, sm_count: int) -> Plan:
-    components = min(half, 128)
-    strips, tiles = batch * -(-padded // components), -(-min(2 * half, padded) // 128)
-    return Plan(components, 2, 4, 3 if half == 64 else 2, min(tiles, -(-8 * sm_count // strips)))
+    components = min(half, 256 if batch * padded >= 128 * sm_count or padded > 1024 else 128)
+    resident = {64: 5, 128: 4, 256: 2}[components]
+    strips, tiles = batch * -(-padded // components), min(2 * half, padded) // 32
+    slices = min(tiles - 1, 12 * resident * sm_count // strips)
+    return Plan(components, 3, resident, max(slices.bit_length() - 1, 0))
 
 
 def merge(old: Tensor, new: Tensor, recipe: Tensor, n: int, ranks: Tensor | None) -> None:
@@ -41,14 +42,14 @@ def merge(old: Tensor, new: Tensor, recipe: Tensor, n: int, ranks: Tensor | None
         SPLIT=halves == 2,
         OUTPUT=_FLOAT_OUTPUT if new.dtype == torch.float32 else in_halves,
         COMPONENTS=plan.components,
-        GROUPS=plan.groups,
         STAGES=plan.stages,
         RESIDENT=plan.resident,
     )
     kernel.launch(
-        batch * -(-padded // plan.components) * plan.slices,
-        128 * plan.groups,
-        *(old, new, recipe, recipe.stride(0), ranks, n, padded, half, new.shape[3], plan.slices),
+        batch * -(-padded // plan.components) << plan.log_slices,
+        128,
+        *(old, new, recipe, recipe.stride(0), ranks, n, padded, half, new.shape[3]),
+        plan.log_slices,
         shared=1024 + plan.stages * plan.components * 128 + half * (recipe.itemsize + 8),
         overlap=True,
     )

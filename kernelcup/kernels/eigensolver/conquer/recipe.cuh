@@ -6,6 +6,7 @@
 // 1 at its source and, after rounding, 0 elsewhere.
 #pragma once
 #include "common.cuh"
+#include "half.cuh"
 
 #ifndef HIGH
 #define HIGH 0
@@ -39,4 +40,21 @@ struct alignas(CHUNK * sizeof(T) < 16 ? 8 : 16) Chunk {
 template <int CHUNK, typename T>
 DEVICE Chunk<CHUNK, T> load_chunk(const T* from) {
   return *reinterpret_cast<const Chunk<CHUNK, T>*>(from);
+}
+
+DEVICE uint32_t low_half2(float x, float y, uint32_t high) {
+  const float2 rounded = unpack_half2(high);
+  return pack_half2(x - rounded.x, y - rounded.y);
+}
+
+// Eight components as fp16 and, for split vectors, what that leaves of them one plane further on.
+template <bool WITH_LOW>
+DEVICE void store_halves(const float (&x)[8], uint16_t* to, int plane) {
+  const uint4 high = make_uint4(pack_half2(x[0], x[1]), pack_half2(x[2], x[3]),
+                                pack_half2(x[4], x[5]), pack_half2(x[6], x[7]));
+  *reinterpret_cast<uint4*>(to) = high;
+  if (WITH_LOW)
+    *reinterpret_cast<uint4*>(to + plane) =
+        make_uint4(low_half2(x[0], x[1], high.x), low_half2(x[2], x[3], high.y),
+                   low_half2(x[4], x[5], high.z), low_half2(x[6], x[7], high.w));
 }

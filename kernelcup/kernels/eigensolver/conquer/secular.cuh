@@ -20,9 +20,7 @@ DEVICE real square_root(real x) { return approx_sqrt(x); }
 #endif
 
 constexpr int MAX_STEPS = 40;
-#ifndef WIDE_CHUNK
-#define WIDE_CHUNK 8
-#endif
+constexpr int WIDE_CHUNK = 8;
 
 // Lanes that share one sum, a chunk each in turn. A warp holds `stride` teams, interleaved.
 struct Team {

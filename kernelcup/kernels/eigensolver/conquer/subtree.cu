@@ -9,10 +9,13 @@
 #define LOG_TEAMS 5
 #endif
 
+#ifndef FILL
+#define FILL 1024
+#endif
 constexpr int THREADS = SPAN * (32 >> LOG_TEAMS);
 
 // recipes: [matrix, level, RECIPE_ROWS, padded], of which this writes the first `own_levels`.
-extern "C" __global__ void __launch_bounds__(THREADS, ((HIGH ? 512 : 1024) + THREADS - 1) / THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, ((HIGH ? 512 : FILL) + THREADS - 1) / THREADS)
 subtree(real* state, real* recipes, int padded, int levels, int own_levels, float negligible) {
   DYNAMIC_SHARED(memory);
   real* scratch = reinterpret_cast<real*>(memory);

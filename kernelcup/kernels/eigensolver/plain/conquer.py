@@ -35,7 +35,7 @@ class Accuracy:
 
 
 ACCURACY = {
-    "fast": Accuracy(torch.float32, 2.0**-24, 2.0**-18, 2.0**-4, 2.0**-22, torch.float16),
+    "fast": Accuracy(torch.float32, 2.0**-24, 2.0**-20, 2.0**-4, 2.0**-22, torch.float16),
     "medium": Accuracy(torch.float32, 2.0**-24, 2.0**-20, 2.0**-4, 2.0**-22, torch.float32),
     "high": Accuracy(torch.float64, 2.0**-42, 2.0**-28, 2.0**-10, 2.0**-36, torch.float32),
 }
