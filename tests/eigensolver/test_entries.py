@@ -71,10 +71,14 @@ def test_cusolver_takes_a_large_batch_in_parts(solver, monkeypatch):
 
 
 @pytest.mark.gpu
-def test_cusolver_marks_a_matrix_that_did_not_converge(monkeypatch):
-    monkeypatch.setattr(cusolver, "JACOBI_SWEEPS", 2)
-    solver = cusolver._Solver()
-    monkeypatch.setattr(cusolver, "_solver", lambda device, thread: solver)
-    a = generate_input(3, 32, 0, seed=1)
-    a[1] = a[1].diag().diag()
-    assert cusolver.syevj_batched(a)[0].isnan().all(dim=-1).tolist() == [True, False, True]
+@pytest.mark.parametrize(("n", "code"), [(32, 33), (300, 256)])
+def test_a_matrix_whose_info_is_not_zero_gets_nan(monkeypatch, n, code):
+    syev = cusolver._Solver.syev
+
+    def failing(solver, work, values, info):
+        syev(solver, work, values, info)
+        info[1] = code
+
+    monkeypatch.setattr(cusolver._Solver, "syev", failing)
+    values, _ = cusolver.xsyev_batched(generate_input(3, n, 0, seed=1))
+    assert values.isnan().sum(dim=-1).tolist() == [0, n, 0]

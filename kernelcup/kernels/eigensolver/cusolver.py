@@ -2,7 +2,8 @@
 
 Both take fp32 CUDA matrices [batch, n, n], read the lower triangle, and return (L, Q) on the
 current stream. Waiting for `info` would cost more than a small solve, so it is checked on the
-device: a matrix that cuSOLVER reports as unconverged gets NaN for its eigenvalues.
+device: a matrix that cuSOLVER reports as unconverged gets NaN for its eigenvalues. (In CUDA 13.0
+syevjBatched reports nothing when it runs out of sweeps.)
 """
 
 import ctypes
