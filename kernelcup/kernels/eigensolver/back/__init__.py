@@ -13,7 +13,6 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from kernelcup.kernels import jit, tensor_map
-from kernelcup.kernels.eigensolver.back.polish import polished
 from kernelcup.kernels.eigensolver.back.residual import relative_residuals
 
 __all__ = ["back_transform", "fold", "folding", "relative_residuals"]
@@ -25,7 +24,7 @@ _FOLD_SHARED_BYTES = 100_864
 _RING_SHARED_BYTES = 231_424
 _SOURCES = {
     name: Path(__file__).with_name(f"{name}.cu")
-    for name in ("fold", "on_chip", "sweep", "sweep_split")
+    for name in ("fold", "on_chip", "polish", "sweep", "sweep_split")
 }
 
 
@@ -67,7 +66,7 @@ def back_transform(reflectors: Tensor, folded: Tensor, vectors: Tensor) -> Tenso
         rows = _on_chip(rows, reflectors, folded)
     else:
         _sweep(rows, reflectors, folded)
-        rows = polished(rows, folded)
+        rows = _polished(rows, folded)
     return rows[:, :n, :n].mT
 
 
@@ -122,3 +121,21 @@ def _sweep(rows: Tensor, reflectors: Tensor, folded: Tensor) -> None:
     maps = _tile_maps(y, v, u.view(-1, padded, padded))
     blocks = min(batch * _panels(padded), jit.device_limits().sm_count)
     kernel.launch(blocks, 384, *maps, batch, padded, shared=_RING_SHARED_BYTES)
+
+
+def _polished(rows: Tensor, scratch: Tensor) -> Tensor:
+    batch, padded, _ = rows.shape
+    out = torch.empty_like(rows, dtype=torch.float32)
+    maps = [tensor_map.describe(tensor, (1, _TILE, _TILE)) for tensor in (rows, scratch)]
+    arguments: list[jit.Argument] = [
+        *maps,
+        scratch,
+        out.new_empty(batch, padded),
+        out,
+        batch,
+        padded,
+    ]
+    for correct in (0, 1):
+        kernel = _kernel("polish", CORRECT=correct)
+        kernel.launch(jit.device_limits().sm_count, 384, *arguments, shared=_RING_SHARED_BYTES)
+    return out

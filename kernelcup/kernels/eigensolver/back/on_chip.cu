@@ -185,7 +185,7 @@ extern "C" __global__ void __launch_bounds__(384, 1)
             int padded) {
   DYNAMIC_SHARED(memory);
   Shared& shared = *reinterpret_cast<Shared*>(align_for_tiles(memory));
-  Ring<STAGES> ring{shared.ring, shared.full, shared.empty};
+  Ring<STAGES> ring{{shared.full, shared.empty}, shared.ring};
   ring.init();
   if (threadIdx.x < TILES) {
     mbarrier_init(shared.loaded + threadIdx.x, 1);

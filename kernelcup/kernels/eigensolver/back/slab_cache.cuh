@@ -108,7 +108,7 @@ struct SweepMemory {
   BoxCorner cached[SLOTS];
 
   DEVICE Cache cache() { return {slots, ready, done, cached}; }
-  DEVICE Panels ring() { return {stages, full, empty}; }
+  DEVICE Panels ring() { return {{full, empty}, stages}; }
 
   DEVICE void init() {
     cache().init();

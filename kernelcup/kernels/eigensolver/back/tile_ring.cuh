@@ -16,10 +16,9 @@ DEVICE void warp_arrive(uint64_t* barrier) {
   if (threadIdx.x % 32 == 0) mbarrier_arrive(barrier);
 }
 
-// The producer and each consumer walk round the ring with a copy of their own.
+// Whose turn it is at each stage of a ring. The producer and each consumer have a copy.
 template <int STAGES>
-struct Ring {
-  Tile* tiles;
+struct Turns {
   uint64_t *full, *empty;
   int stage = 0, parity = 0;
 
@@ -35,11 +34,10 @@ struct Ring {
     return current;
   }
 
-  DEVICE void load(const TensorMap& map, BoxCorner at) {
+  DEVICE int claim(int bytes) {
     mbarrier_wait(empty + stage, parity ^ 1);
-    mbarrier_arrive_expect_tx(full + stage, TILE_BYTES);
-    tma_load(tiles[stage], map, at, full + stage);
-    advance();
+    mbarrier_arrive_expect_tx(full + stage, bytes);
+    return advance();
   }
 
   DEVICE int take() {
@@ -48,6 +46,16 @@ struct Ring {
   }
 
   DEVICE void release(int taken) { warp_arrive(empty + taken); }
+};
+
+template <int STAGES>
+struct Ring : Turns<STAGES> {
+  Tile* tiles;
+
+  DEVICE void load(const TensorMap& map, BoxCorner at) {
+    const int claimed = this->claim(TILE_BYTES);
+    tma_load(tiles[claimed], map, at, this->full + claimed);
+  }
 };
 
 // A warp's 16 rows of fp16 values as left operands, 16 columns in each.
