@@ -27,6 +27,7 @@ def command(
     mode: Annotated[
         Mode,
         typer.Option(
+            "--mode",  # Unless it is named, typer 0.27 takes the flag's case from the metavar.
             case_sensitive=False,
             metavar="MODE",
             show_default=False,

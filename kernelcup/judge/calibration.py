@@ -17,8 +17,13 @@ Pieces = tuple[tuple[str, int], ...]
 _MANY_TENSORS = 5
 _LARGE_BYTES = {"cuda": 128 << 20, "cpu": 4 << 20}
 _ROUNDS = {"cuda": 25, "cpu": 7}
+# Real calls follow a generator and a checker, which leave the host's caches colder than rehearsals
+# do, so a GPU takes the upper quartile.
 # On a busy CPU most rehearsals may wait for a core, and a cheat could use what that would allow.
-_TYPICAL: dict[str, Callable[[Iterable[float]], float]] = {"cuda": statistics.median, "cpu": min}
+_TYPICAL: dict[str, Callable[[Iterable[float]], float]] = {
+    "cuda": lambda seconds: statistics.quantiles(seconds)[2],
+    "cpu": min,
+}
 # The longer one context has had the GPU, the longer the switch back can take.
 _BUSY_CYCLES = {"cuda": (200_000, 500_000, 1_000_000, 2_000_000, 4_000_000), "cpu": ()}
 # The runner's account of its handover is believed up to these multiples of what was measured. The
@@ -102,7 +107,7 @@ class Calibration:
         return max(self.sample(index, call).unexplained_s for call in calls)
 
     def _rehearse(self, rehearsals: Sequence[_Rehearsal]) -> dict[_Rehearsal, list[Call]]:
-        """In turns, so that a burst of noise touches a few calls of each and moves no median."""
+        """In turns, so that a burst of noise touches a few calls of each and moves no quantile."""
         pieces = [piece for rehearsal in rehearsals for piece in rehearsal.inputs]
         blank = {
             space: torch.zeros(size, dtype=torch.uint8, device=space)
