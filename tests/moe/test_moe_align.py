@@ -1,9 +1,11 @@
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kernelcup.kernels import jit, moe_align
+from kernelcup.kernels import jit, moe_align, nvrtc
 from kernelcup.kernels.moe import align
 from tests.problem_files import ProblemFiles, case_id
 
@@ -55,6 +57,11 @@ def test_a_single_launch_is_chosen_only_where_it_holds_every_id(capability):
             assert plan.blocks <= (16 if capability >= (9, 0) else 1)
         else:
             assert plan.blocks * 256 <= n
+
+
+@pytest.mark.parametrize("name", ["in_block.cu", "count.cu", "scatter.cu"])
+def test_the_kernels_without_clusters_compile_for_ampere(name):
+    assert nvrtc.cubin(Path(align.__file__).with_name(name), "sm_80", {}).startswith(b"\x7fELF")
 
 
 def test_the_most_experts_fit(kernel_device):

@@ -2,11 +2,12 @@
 
 import itertools
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
-from kernelcup.kernels import jit, mm_mxfp8, mxfp8
+from kernelcup.kernels import jit, mm_mxfp8, mxfp8, nvrtc
 from kernelcup.kernels.mxfp8 import blackwell, gemm
 from kernelcup.kernels.mxfp8.product import Operands, Product
 from tests.problem_files import ProblemFiles
@@ -71,6 +72,12 @@ def test_auto_is_the_first_listed_back_end_that_does_not_refuse():
 def test_naming_an_unsuitable_back_end_gives_its_reason(capability, name, reason):
     with pytest.raises(ValueError, match=reason):
         gemm.choose(on_card(capability, 8, 100, 2**21), name)
+
+
+@pytest.mark.parametrize("arch", ["sm_89", "sm_100"])
+@pytest.mark.parametrize("name", ["stream.cu", "dequantize.cu"])
+def test_the_kernels_offered_beyond_hopper_compile_there(name, arch):
+    assert nvrtc.cubin(Path(gemm.__file__).with_name(name), arch, {}).startswith(b"\x7fELF")
 
 
 def test_on_a_cpu_only_torch_is_willing():

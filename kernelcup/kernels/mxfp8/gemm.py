@@ -60,6 +60,10 @@ def _unprepared(
     return lambda product: functools.partial(multiply, product)
 
 
+def _is_thin(product: Product) -> bool:
+    return product.m <= 16 or product.n <= 64
+
+
 def _folding_pays(product: Product) -> bool:
     # It costs in proportion to M + N, and saves in proportion to M·N.
     return product.m * product.n >= 640 * (product.m + product.n) and product.k >= 1024
@@ -73,7 +77,7 @@ _BACKENDS = {
     "cudnn": _Backend(
         _unprepared(blackwell.multiply_with_cudnn), _BLACKWELL, blackwell.cudnn_refusal
     ),
-    "stream": _Backend(stream.prepare, _FP8_CARDS, _k_at_most(stream.MAX_K), lambda p: p.m <= 16),
+    "stream": _Backend(stream.prepare, _FP8_CARDS, _k_at_most(stream.MAX_K), _is_thin),
     "fold": _Backend(fold.prepare, _HOPPER, _k_at_most(fold.MAX_K), _folding_pays),
     "widen": _Backend(widen.prepare, _HOPPER),
     "cublas": _Backend(_unprepared(dense.multiply_with_cublas), _FP8_CARDS),

@@ -30,7 +30,9 @@ def choose_plan(product: Product) -> Plan:
     """The fewest waves of blocks, and then the most even ones."""
     assert product.card
     groups, sms = ceil_div(product.m, 16) * ceil_div(product.n, 8), product.card.sm_count
-    return Plan(ceil_div(groups, sms * ceil_div(groups, sms * _MAX_GROUPS)))
+    per_sm = ceil_div(groups, sms * ceil_div(groups, sms * _MAX_GROUPS))
+    # Two blocks on an SM overlap each other's start and end, but both must widen A.
+    return Plan(per_sm // 2, warps=8) if per_sm % 2 == 0 and product.m <= 8 else Plan(per_sm)
 
 
 def prepare(product: Product, plan: Plan | None = None) -> Multiply:

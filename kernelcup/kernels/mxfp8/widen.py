@@ -64,7 +64,9 @@ def _grid(product: Product, plan: Plan) -> int:
 
 
 def choose_plan(product: Product) -> Plan:
-    plan = next((plan for plan in _TILES if product.m <= plan.tile_m), _TILES[-1])
+    # The smallest tile that holds all of M, unless its padding would take more room than B does.
+    modest = [plan for plan in _TILES if -product.m % plan.tile_m <= product.n] or [_TILES[0]]
+    plan = next((plan for plan in modest if product.m <= plan.tile_m), modest[-1])
     # Split K as far as all tiles still run at once, and a block keeps a few steps to pipeline.
     for split in range(min(8, product.k // 512), 1, -1):
         divided = replace(plan, split=split)
