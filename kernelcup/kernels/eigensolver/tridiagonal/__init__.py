@@ -15,6 +15,7 @@ LARGEST_SINGLE = 768
 _HERE = Path(__file__).parent
 _SHARED_BYTES = 232448
 _RESIDENT_SIZE = 512
+_LEAST_SIDE_FOR_TEAMS = 64  # in blocks; below it a cluster holds the whole matrix
 _BLOCK_HALVES = 64 * 64
 # The frames of exact.cu, each with the smallest cluster whose registers hold it.
 _CLUSTER_OF_FRAME = {112: 1, 192: 1, 288: 2, 384: 4, 512: 8, 768: 16}
@@ -47,13 +48,14 @@ def reduce_in_half(a: Tensor, laps: Tensor | None = None, **defines: int) -> Red
     packed = a.new_empty(batch, blocks * _BLOCK_HALVES, dtype=torch.float16)
     scales = a.new_empty(batch)
     pack = jit.load(_HERE / "pack.cu", "pack")
-    pack.launch(batch * blocks, 128, a, _magnitudes(a), packed, scales, n, padded, blocks)
+    squares = a.new_zeros(batch, dtype=torch.int32) if padded > _RESIDENT_SIZE else None
+    pack.launch(batch * blocks, 128, a, _magnitudes(a), packed, scales, squares, n, padded, blocks)
 
     results = (reflectors, taus, diagonal, offdiagonal)
     cluster_laps, resident_laps = (None, None) if laps is None else laps
-    if padded > _RESIDENT_SIZE:
-        _share_out(packed, blocks, results, cluster_laps, defines)
-    resident = jit.load(_HERE / "resident.cu", "resident", STOPWATCH=laps is not None)
+    if squares is not None:
+        _share_out(packed, blocks, squares, results, cluster_laps, defines)
+    resident = jit.load(_HERE / "resident.cu", "resident", STOPWATCH=laps is not None, **{k[2:]: v for k, v in defines.items() if k[:2] == "R_"})
     resident.launch(
         batch, 384, packed, blocks, padded, *results, resident_laps, shared=_SHARED_BYTES
     )
@@ -99,21 +101,36 @@ def _magnitudes(a: Tensor) -> Tensor:
 def _share_out(
     packed: Tensor,
     blocks: int,
+    squares: Tensor,
     results: tuple[Tensor, ...],
     laps: Tensor | None,
     defines: dict[str, int],
 ) -> None:
     batch, padded, _ = results[0].shape
     side = max(16, 1 << (_round_up(padded, 64) // 64 - 1).bit_length())
-    defines = {"CLUSTER": _cluster_size(batch, side), **defines}
+    defines = {"CLUSTER": _cluster_size(batch, side), **{k: v for k, v in defines.items() if k[:2] != "R_"}}
     cluster = defines["CLUSTER"]
-    kernel = jit.load(
-        _HERE / "shared_out.cu", "shared_out", SIDE=side, STOPWATCH=laps is not None, **defines
-    )
-    factors = packed.new_empty(batch, 64 * side, 32)
-    inputs = (packed, blocks, padded, factors)
-    kernel.launch(
-        batch * cluster, 384, *inputs, *results, laps, shared=_SHARED_BYTES, cluster=cluster
+
+    def load(teams: int) -> jit.Kernel:
+        settings = {"SIDE": side, "TEAMS": teams, "STOPWATCH": laps is not None, **defines}
+        return jit.load(_HERE / "shared_out.cu", "shared_out", **settings)
+
+    teams = 1
+    if "TEAMS" in defines:
+        teams = defines["TEAMS"]
+    elif side >= _LEAST_SIDE_FOR_TEAMS:
+        resident = load(1).resident_blocks(384, shared=_SHARED_BYTES, cluster=cluster)
+        teams = max(1, resident // (cluster * batch))
+    factors = packed.new_empty(batch, teams, 64 * side, 32)
+    # For each vector warp: two turns of a letter from each team, of at most five int2 a lane.
+    letters = (batch, cluster, 4, 2, teams, 5, 32, 2)
+    mailboxes = packed.new_zeros(letters, dtype=torch.int32) if teams > 1 else None
+    inputs = (packed, blocks, padded, squares, factors, mailboxes)
+    load(teams).launch(
+        *(batch * teams * cluster, 384, *inputs, *results, laps),
+        shared=_SHARED_BYTES,
+        cluster=cluster,
+        cooperative=teams > 1,
     )
 
 

@@ -2,13 +2,14 @@
 //
 // Bound by memory. A thread block takes one 64×64 block, and a warp one row of its tiles. The
 // matrix is padded with zeros: at the end to `padded` rows, in whole tiles, and at the front to
-// whole blocks.
+// whole blocks. `squares`, if given, adds up a bound on each scaled matrix's squared norm.
 #include "packed.cuh"
 #include "scale.cuh"
+#include "warp.cuh"
 
 extern "C" __global__ void __launch_bounds__(128)
     pack(const float* __restrict__ a, const uint32_t* __restrict__ magnitudes, uint4* packed,
-         float* scales, int n, int padded, int blocks) {
+         float* scales, uint32_t* squares, int n, int padded, int blocks) {
   const int matrix = blockIdx.x / blocks, block = blockIdx.x % blocks;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const float scale = matrix_scale(magnitudes[matrix], n);
@@ -47,4 +48,13 @@ extern "C" __global__ void __launch_bounds__(128)
     for (int i = 0; i < 4; ++i) tile[i] = pack_half2(pairs[c][i].x * scale, pairs[c][i].y * scale);
     packed[c * 32] = tile_vector(tile);
   }
+  if (!squares) return;
+  float square = 0.f;
+#pragma unroll
+  for (int i = 0; i < 16; ++i) {
+    const float x = pairs[i / 4][i % 4].x * scale, y = pairs[i / 4][i % 4].y * scale;
+    square += x * x + y * y;
+  }
+  square = warp_sum(square) * (left < top ? 2 * SQUARE_UNITS : SQUARE_UNITS);
+  if (lane == 0) atomicAdd(squares + matrix, __float2int_rn(square) + 1u);
 }

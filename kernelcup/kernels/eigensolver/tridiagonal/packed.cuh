@@ -9,6 +9,9 @@
 
 constexpr int BLOCK_VECTORS = 16 * 32;  // uint4s in a block
 
+// A scaled matrix's squared Frobenius norm, times this, fits 32 bits.
+constexpr float SQUARE_UNITS = 128.f;
+
 typedef uint32_t Tile[4];
 
 DEVICE constexpr int triangle(uint32_t side) { return side * (side + 1) / 2; }

@@ -19,6 +19,10 @@ constexpr int DOT_WARPS = 2, SCALAR_WARP = ROW_WARPS + DOT_WARPS, THREADS = 32 *
 DEVICE void sync() { barrier_sync(1, THREADS - 32); }
 DEVICE void sync_all() { barrier_sync(2, THREADS); }
 
+#ifndef HELD_STEP
+#define HELD_STEP 4
+#endif
+
 struct RowWarp {
   Storage& s;
   Stopwatch watch;
@@ -66,13 +70,6 @@ struct RowWarp {
     share_column(16 * first, column);
   }
 
-  DEVICE void share_held_column(int column) {
-#pragma unroll
-    for (int slot = 2; slot < SLOTS; ++slot)
-      write_tile(s.strips + panel_offset(column) + slot_offset(slot),
-                 held[slot - 2][column - STRIPS]);
-  }
-
   // Splits column k into its diagonal element, its head and its rest.
   DEVICE void share_column(int k, const float (&column)[2]) {
     const int below = 16 * own_tile + g - k;
@@ -84,74 +81,82 @@ struct RowWarp {
     rest[0] = unpack_half2(pair).x, rest[1] = unpack_half2(pair).y;
   }
 
-  // COUNT strips from `column`, all among the eight that cross the diagonal in slot CROSSING.
-  template <int FIRST_SLOT, int CROSSING, int COUNT>
-  DEVICE void multiply_strips(float (&sums)[SLOTS][4], int column) const {
-    assume_not_negative(column);
-    uint32_t b[2 * COUNT];
-    Tile tiles[COUNT][SLOTS];
-    read_operands(b, s, column);
+  // What a row warp reads at a time: two held columns, or one strip.
+  struct Batch {
+    uint32_t b[4];
+    Tile tiles[SLOTS];
+  };
+
+  // This lane's rows for ldmatrix, but for a constant.
+  struct Origins {
+    const uint8_t* operands;
+    const uint8_t* in_rows;
+    const uint8_t* in_own_strips[2];
+  };
+
+  template <int FIRST_SLOT, int COLUMN>
+  DEVICE void read_batch(Batch& batch, const Batch& last, const Origins& at) const {
+    // An odd strip fetches its left neighbour's operands too.
+    if constexpr (COLUMN >= STRIPS || COLUMN % 2) ldmatrix(batch.b, at.operands + vector_offset(COLUMN & ~1));
+    else batch.b[0] = last.b[0], batch.b[1] = last.b[1];
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-#pragma unroll
-      for (int slot = FIRST_SLOT; slot < SLOTS; ++slot) {
-        if (slot > CROSSING || (slot == CROSSING && tile_row(slot) >= column + i))
-          read_tile(tiles[i][slot], s.strips + strip_offset(column + i) + slot_offset(slot));
-        else
-          read_transposed(tiles[i][slot], s.strips + strip_offset(tile_row(slot)) +
-                                              (column + i) * TILE_BYTES + CROSSING * 16);
+    for (int slot = FIRST_SLOT; slot < (COLUMN >= STRIPS ? 2 : SLOTS); ++slot) {
+      const uint8_t* const mirrored = at.in_own_strips[slot % 2] + row_offset(COLUMN);
+      if (COLUMN >= STRIPS) {
+        ldmatrix(batch.tiles[slot], mirrored);
+        ldmatrix(batch.tiles[slot + 2], mirrored + TILE_BYTES);
+      } else if (slot > COLUMN / ROW_WARPS || (slot == COLUMN / ROW_WARPS && warp >= COLUMN % ROW_WARPS)) {
+        ldmatrix_trans(batch.tiles[slot], at.in_rows + strip_offset(COLUMN) + row_offset(ROW_WARPS * slot));
+      } else {
+        ldmatrix(batch.tiles[slot], mirrored);
       }
     }
-#pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
-#pragma unroll
-      for (int slot = FIRST_SLOT; slot < SLOTS; ++slot)
-        mma_f16(sums[slot], tiles[i][slot], b[2 * i], b[2 * i + 1]);
-    }
   }
 
-  template <int FIRST_SLOT, int CROSSING>
-  DEVICE void multiply_eight_strips(float (&sums)[SLOTS][4], int panel) const {
-    constexpr int END = ROW_WARPS * (CROSSING + 1);
-    int column = max(panel, END - ROW_WARPS);
-    if (column < END && column % 2) multiply_strips<FIRST_SLOT, CROSSING, 1>(sums, column++);
-#pragma unroll 1
-    for (; column < END; column += 2) multiply_strips<FIRST_SLOT, CROSSING, 2>(sums, column);
-  }
-
-  // Dead tiles may take part: the operands are zero there.
-  template <int FIRST_SLOT, int FIRST_HELD>
-  DEVICE void multiply(float (&sums)[SLOTS][4], int panel) const {
-    if constexpr (FIRST_SLOT <= 1) multiply_eight_strips<FIRST_SLOT, 0>(sums, panel);
-    if constexpr (FIRST_SLOT <= 2 && FIRST_HELD == STRIPS)
-      multiply_eight_strips<FIRST_SLOT, 1>(sums, panel);
-    // With few rows left, the sums of dead slots take the odd columns, which halves the chains.
-    constexpr int ODD = FIRST_SLOT >= 2 ? 2 : 0;
-#pragma unroll
-    for (int column = FIRST_HELD; column < TILES; column += 2) {
-      uint32_t b[4];
-      read_operands(b, s, column);
+  // From COLUMN leftwards to the panel, always reading one batch ahead. A dead column may take
+  // part among the held ones: the operands are zero there.
+  template <int FIRST_SLOT, int COLUMN>
+  DEVICE void multiply_from(float (&sums)[SLOTS][4], int panel, const Batch& batch,
+                            const Origins& at) const {
+    constexpr int NEXT = COLUMN > STRIPS ? COLUMN - 2 : COLUMN - 1;
+    constexpr int LEAST = FIRST_SLOT ? ROW_WARPS * (FIRST_SLOT - 1) + 1 : 0;  // panel, for this slot
+    Batch next;
+    if constexpr (COLUMN > LEAST) read_batch<FIRST_SLOT, NEXT>(next, batch, at);
+    if constexpr (COLUMN >= STRIPS) {
 #pragma unroll
       for (int i = 0; i < 2; ++i) {
 #pragma unroll
-        for (int slot = SLOTS - 1; slot >= FIRST_SLOT; --slot) {
-          if (slot >= 2) {
-            mma_f16(sums[slot - i * ODD], held[slot & 1][column + i - STRIPS], b[2 * i], b[2 * i + 1]);
-          } else {
-            Tile tile;
-            read_transposed(tile, s.strips + strip_offset(tile_row(slot)) + row_offset(column + i));
-            mma_f16(sums[slot], tile, b[2 * i], b[2 * i + 1]);
-          }
-        }
+        for (int slot = SLOTS - 1; slot >= FIRST_SLOT; --slot)
+          mma_f16(sums[FIRST_SLOT == 3 ? slot - i : slot],
+                  slot >= 2 ? held[slot & 1][COLUMN + i - STRIPS] : batch.tiles[slot % 2 + 2 * i],
+                  batch.b[2 * i], batch.b[2 * i + 1]);
       }
-    }
-    if constexpr (ODD) {
+    } else {
 #pragma unroll
-      for (int i = 4 * FIRST_SLOT; i < 4 * SLOTS; ++i) sums[i / 4][i % 4] += sums[i / 4 - ODD][i % 4];
+      for (int slot = FIRST_SLOT; slot < SLOTS; ++slot)
+        mma_f16(sums[slot], batch.tiles[slot], batch.b[COLUMN % 2 * 2], batch.b[COLUMN % 2 * 2 + 1]);
+    }
+    constexpr bool MAY_END = COLUMN <= ROW_WARPS * FIRST_SLOT + 7 && (COLUMN < STRIPS || COLUMN % HELD_STEP == 0);
+    if constexpr (COLUMN > LEAST)
+      if (!MAY_END || COLUMN > panel) multiply_from<FIRST_SLOT, NEXT>(sums, panel, next, at);
+  }
+
+  template <int FIRST_SLOT>
+  DEVICE void multiply(float (&sums)[SLOTS][4], int panel) const {
+    const Origins at{s.strips + opaque(operands_offset()),
+                     s.strips + opaque(warp * TILE_BYTES + lane_offset()),
+                     {s.strips + opaque(strip_offset(tile_row(0)) + swapped_lane_offset()),
+                      s.strips + opaque(strip_offset(tile_row(1)) + swapped_lane_offset())}};
+    Batch batch;
+    read_batch<FIRST_SLOT, TILES - 2>(batch, batch, at);
+    multiply_from<FIRST_SLOT, TILES - 2>(sums, panel, batch, at);
+    if constexpr (FIRST_SLOT == 3) {  // a lone slot has borrowed its neighbour's sums
+#pragma unroll
+      for (int i = 0; i < 4; ++i) sums[3][i] += sums[2][i];
     }
   }
 
-  template <int FIRST_SLOT, int FIRST_HELD>
+  template <int FIRST_SLOT>
   DEVICE void reduce_panel(int panel) {
     uint8_t* const v_strip = s.strips + panel_offset(panel);
     const int lane = threadIdx.x % 32;
@@ -159,7 +164,7 @@ struct RowWarp {
     for (int j = 0; j < 16; ++j) {
       const int k = 16 * panel + j, below = 16 * own_tile + g - (k + 1);
       float sums[SLOTS][4] = {}, product[4];
-      multiply<FIRST_SLOT, FIRST_HELD>(sums, panel);
+      multiply<FIRST_SLOT>(sums, panel);
       keep_own<FIRST_SLOT>(product, sums);
       watch.lap(panel, 0);
       Tile v_tiles[SLOTS], w_tiles[SLOTS];
@@ -209,15 +214,13 @@ struct RowWarp {
     }
   }
 
-  // Picks the code that skips this warp's dead rows and most of the dead columns.
+  // Picks the code that skips this warp's dead rows.
   DEVICE void reduce_any_panel(int panel) {
-    if (tile_row(0) >= panel) return reduce_panel<0, 16>(panel);
-    if (tile_row(1) >= panel) return reduce_panel<1, 16>(panel);
-    if (tile_row(2) >= panel) return panel < 20 ? reduce_panel<2, 16>(panel) : reduce_panel<2, 20>(panel);
-    if (tile_row(3) < panel) return sit_out_panel();
-    if (panel < 20) return reduce_panel<3, 16>(panel);
-    if (panel < 24) return reduce_panel<3, 20>(panel);
-    return panel < 28 ? reduce_panel<3, 24>(panel) : reduce_panel<3, 28>(panel);
+    if (tile_row(0) >= panel) return reduce_panel<0>(panel);
+    if (tile_row(1) >= panel) return reduce_panel<1>(panel);
+    if (tile_row(2) >= panel) return reduce_panel<2>(panel);
+    if (tile_row(3) >= panel) return reduce_panel<3>(panel);
+    sit_out_panel();
   }
 
   DEVICE void sit_out_panel() {
@@ -225,55 +228,89 @@ struct RowWarp {
     for (int barrier = 0; barrier < 2 * 16; ++barrier) sync();
   }
 
-  // A −= V·Wᵀ + W·Vᵀ beyond the panel.
-  DEVICE void update(int panel) {
-    const uint8_t* const v_strip = s.strips + panel_offset(panel);
-    Tile v_rows[SLOTS], w_rows[SLOTS], v_column, w_column;
-#pragma unroll
-    for (int slot = 0; slot < SLOTS; ++slot) {
-      const int at = row_offset(max(tile_row(slot), panel));
-      read_tile(v_rows[slot], v_strip + at);
-      read_tile(w_rows[slot], s.w + at);
-      negate(v_rows[slot]), negate(w_rows[slot]);
-    }
-#pragma unroll 1
-    for (int column = panel + 1; column < STRIPS; ++column) {
-      uint8_t* const strip = s.strips + strip_offset(column);
-      read_as_factor(v_column, v_strip + row_offset(column));
-      read_as_factor(w_column, s.w + row_offset(column));
-      auto update_two = [&](int first_slot, bool both) {
-        Tile tiles[2];
-#pragma unroll
-        for (int i = !both; i < 2; ++i) read_tile(tiles[i], strip + slot_offset(first_slot + i));
-#pragma unroll
-        for (int i = !both; i < 2; ++i)
-          add_products(tiles[i], v_rows[first_slot + i], w_column, w_rows[first_slot + i], v_column);
-#pragma unroll
-        for (int i = !both; i < 2; ++i) write_tile(strip + slot_offset(first_slot + i), tiles[i]);
-      };
-      update_two(2, true);
-      if (tile_row(0) >= column) update_two(0, true);
-      else if (tile_row(1) >= column) update_two(0, false);
-    }
-    update_held(panel, v_strip, v_rows, w_rows);
+  // One tile row of the panel, as either factor of its update.
+  struct Factors {
+    Tile v, w;
+  };
+
+  DEVICE Factors column_factors(const uint8_t* v_strip, int column) const {
+    Factors factors;
+    read_as_factor(factors.v, v_strip + row_offset(column));
+    read_as_factor(factors.w, s.w + row_offset(column));
+    return factors;
   }
 
-  template <int COLUMN = TILES - 1>
-  DEVICE void update_held(int panel, const uint8_t* v_strip, const Tile (&v_rows)[SLOTS],
-                          const Tile (&w_rows)[SLOTS]) {
-    if constexpr (COLUMN >= STRIPS) {
-      if (COLUMN <= panel) return;
-      constexpr int column = COLUMN;
-      Tile v_column, w_column;
-      read_as_factor(v_column, v_strip + row_offset(column));
-      read_as_factor(w_column, s.w + row_offset(column));
-      // A dead row gets the panel's own row once more: harmless, and cheaper than a branch.
+  // A dead row gets the panel's own row once more: harmless, and cheaper than a branch.
+  DEVICE Factors row_factors(const uint8_t* v_strip, int panel, int slot) const {
+    Factors factors;
+    const int at = row_offset(max(tile_row(slot), panel));
+    read_tile(factors.v, v_strip + at);
+    read_tile(factors.w, s.w + at);
+    negate(factors.v), negate(factors.w);
+    return factors;
+  }
+
+  template <int FIRST_SLOT>
+  DEVICE void update_strip(const uint8_t* v_strip, int column, const Factors (&rows)[SLOTS]) {
+    uint8_t* const strip = s.strips + strip_offset(column);
+    const Factors across = column_factors(v_strip, column);
+    Tile tiles[SLOTS];
+#pragma unroll
+    for (int slot = FIRST_SLOT; slot < SLOTS; ++slot) read_tile(tiles[slot], strip + slot_offset(slot));
+#pragma unroll
+    for (int slot = FIRST_SLOT; slot < SLOTS; ++slot)
+      add_products(tiles[slot], rows[slot].v, across.w, rows[slot].w, across.v);
+#pragma unroll
+    for (int slot = FIRST_SLOT; slot < SLOTS; ++slot) write_tile(strip + slot_offset(slot), tiles[slot]);
+  }
+
+  // Four held columns at a time, from COLUMN leftwards.
+  // A dead one among them gets the panel's own column: it only has to stay finite.
+  template <int FIRST_SLOT, int COLUMN = TILES - 4>
+  DEVICE void update_held(const uint8_t* v_strip, int panel, const Factors (&rows)[SLOTS]) {
+#pragma unroll
+    for (int column = COLUMN; column < COLUMN + 4; ++column) {
+      Factors across = column_factors(v_strip, max(column, panel));
+#pragma unroll
+      for (int slot = FIRST_SLOT; slot < SLOTS; ++slot)
+        add_products(held[slot - 2][column - STRIPS], rows[slot].v, across.w, rows[slot].w, across.v);
+    }
+    if (COLUMN <= panel + 1) {
+      share_held_column<COLUMN>(panel + 1);
+    } else if constexpr (COLUMN > STRIPS) {
+      update_held<FIRST_SLOT, COLUMN - 4>(v_strip, panel, rows);
+    }
+  }
+
+  // Copies the next panel out of the registers, if it is among the four columns from COLUMN.
+  template <int COLUMN, int END = COLUMN + 4>
+  DEVICE void share_held_column(int column) {
+    if (column == COLUMN) {
 #pragma unroll
       for (int slot = 2; slot < SLOTS; ++slot)
-        add_products(held[slot - 2][column - STRIPS], v_rows[slot], w_column, w_rows[slot], v_column);
-      if (column == panel + 1) share_held_column(column);
-      update_held<COLUMN - 1>(panel, v_strip, v_rows, w_rows);
+        write_tile(s.strips + panel_offset(COLUMN) + slot_offset(slot), held[slot - 2][COLUMN - STRIPS]);
+    } else if constexpr (COLUMN + 1 < END) {
+      share_held_column<COLUMN + 1, END>(column);
     }
+  }
+
+  // A −= V·Wᵀ + W·Vᵀ beyond the panel.
+  DEVICE void update(int panel) {
+    if (tile_row(3) <= panel) return;
+    const uint8_t* const v_strip = s.strips + panel_offset(panel);
+    Factors rows[SLOTS];
+    rows[2] = row_factors(v_strip, panel, 2), rows[3] = row_factors(v_strip, panel, 3);
+    if (tile_row(2) <= panel) return update_held<3>(v_strip, panel, rows);
+    update_held<2>(v_strip, panel, rows);
+    int column = panel + 1;
+    if (column >= STRIPS) return;
+    rows[0] = row_factors(v_strip, panel, 0), rows[1] = row_factors(v_strip, panel, 1);
+#pragma unroll 1
+    for (; column <= tile_row(0); ++column) update_strip<0>(v_strip, column, rows);
+#pragma unroll 1
+    for (; column <= tile_row(1); ++column) update_strip<1>(v_strip, column, rows);
+#pragma unroll 1
+    for (; column < STRIPS; ++column) update_strip<2>(v_strip, column, rows);
   }
 };
 
@@ -284,33 +321,36 @@ DEVICE void multiply_by_panel(Storage& s, int part, int panel, int j) {
                               element_offset(quarter / 2 * 8, 8 * part + lane % 8);
   float dots[2][4] = {};
   if (j > 8 * part) {
+    const uint8_t* const operands = s.strips + opaque(operands_offset());
+    uint32_t b[2][4];
+    Tile a[2][2];
+    auto read = [&](int tile) {
+      ldmatrix(b[tile / 2 % 2], operands + vector_offset(tile));
+      ldmatrix(a[tile / 2 % 2][0], rows + row_offset(tile) + (panel > tile) * TILE_BYTES);
+      ldmatrix(a[tile / 2 % 2][1], rows + row_offset(tile + 1));
+    };
+    read(TILES - 2);
 #pragma unroll
-    for (int group = TILES - 4; group >= 0; group -= 4) {
-      uint32_t b[2][4];
-      Tile a[4];
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if (i % 2 == 0) read_operands(b[i / 2], s, group + i);
-        ldmatrix(a[i], rows + row_offset(group) + max(i, panel - group) * TILE_BYTES);
-      }
-#pragma unroll
-      for (int i = 0; i < 4; ++i) mma_f16(dots[i % 2], a[i], b[i / 2][i % 2 * 2], b[i / 2][i % 2 * 2 + 1]);
-      if (group <= panel) break;
+    for (int tile = TILES - 2; tile >= 0; tile -= 2) {
+      if (tile) read(tile - 2);
+      const int now = tile / 2 % 2;
+      mma_f16(dots[0], a[now][0], b[now][0], b[now][1]);
+      mma_f16(dots[1], a[now][1], b[now][2], b[now][3]);
+      if (tile <= panel) break;
     }
   }
+  barrier_sync(3, 32 * (DOT_WARPS + 1));
+  const bool odd = lane % 2, late = lane / 2 % 2;
+  const float scale = late ? 0.f : s.reflector.scale, lead = late ? 1.f : s.reflector.lead;
   auto total = [&](int i) { return column < j ? dots[0][i] + dots[1][i] : 0.f; };
   const float v_rest = total(0), v_lead = total(1), w_rest = total(2), w_lead = total(3);
 
   // The lanes of a quad sum one each of the three amounts in `pending`.
-  const bool odd = lane % 2, late = lane / 2 % 2;
   float pending = (late ? v_lead : v_rest) * (late || odd ? w_lead : w_rest);
   pending = odd ? pending + v_lead * w_rest : 2.f * pending;
 #pragma unroll
   for (int step = 4; step < 32; step *= 2) pending += __shfl_xor_sync(FULL_WARP, pending, step);
   if (lane < 4) (&s.pending[part].x)[lane] = pending;
-
-  barrier_sync(3, 32 * (DOT_WARPS + 1));
-  const float scale = late ? 0.f : s.reflector.scale, lead = late ? 1.f : s.reflector.lead;
   s.coefficients.rows[late][16 * odd + column] =
       pack_half2(scale * (odd ? v_rest : w_rest) + lead * (odd ? v_lead : w_lead), 0.f);
 }

@@ -36,9 +36,9 @@ struct Storage {
   float top[2];       // the column's diagonal element, and its head
 };
 
-// Even columns of B get the rest, odd ones e(k+1): d[0], d[2] and d[1], d[3] in every lane.
-template <int REGISTERS>
-DEVICE void read_operands(uint32_t (&b)[REGISTERS], const Storage& s, int tile) {
+// This lane's row for an ldmatrix of two tiles' operands, from the start of the storage. Even
+// columns of B get the rest and odd ones e(k+1): d[0], d[2] and d[1], d[3] in every lane.
+DEVICE int operands_offset() {
   const int lane = threadIdx.x % 32;
-  ldmatrix(b, s.operands[lane % 2] + vector_offset(tile) + lane / 8 % REGISTERS * 16);
+  return sizeof(Storage::strips) + sizeof(Storage::w) + lane % 2 * sizeof(Storage::operands[0]) + lane / 8 * 16;
 }

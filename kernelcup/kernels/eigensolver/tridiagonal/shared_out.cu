@@ -10,10 +10,11 @@
 #include "shared_out_matrix.cuh"
 #include "shared_out_vectors.cuh"
 
-DEVICE void list_blocks(Vectors& s, int rank, int column) {
+DEVICE void list_blocks(Vectors& s, int team, int rank, int column) {
+  auto count_in = [&](int any) { return any % TEAMS == team ? bands_from(rank, any) : 0; };
   int before = 0;
-  for (int later = column + 1; later < SIDE; ++later) before += bands_from(rank, later);
-  const int count = bands_from(rank, column);
+  for (int later = column + 1; later < SIDE; ++later) before += count_in(later);
+  const int count = count_in(column);
   for (int i = 0; i < count; ++i) {
     Vectors::Place& at = s.places[before + i];
     at.band = band_of(rank, i), at.column = column, at.own = i;
@@ -22,23 +23,25 @@ DEVICE void list_blocks(Vectors& s, int rank, int column) {
   s.live[column] = before + count;
 }
 
-// `padded` is the matrix's size in whole tiles. `factors` is scratch, 64 bytes a row of the frame.
+// `padded` is the matrix's size in whole tiles, and `squares` is from pack.cu. `factors` is scratch,
+// 64 bytes a row of the frame for each cluster. With teams, the launch must be cooperative.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    shared_out(uint4* packed, int blocks, int padded, uint4* factors, uint16_t* reflectors,
-               float* taus, float* diagonal, float* offdiagonal, uint32_t* laps) {
+    shared_out(uint4* packed, int blocks, int padded, const uint32_t* squares, uint4* factors,
+               Mailboxes* mailboxes, uint16_t* reflectors, float* taus, float* diagonal, float* offdiagonal, uint32_t* laps) {
   DYNAMIC_SHARED(shared);
   Storage& storage = pinned(*reinterpret_cast<Storage*>(shared));
   Vectors& s = storage.vectors;
-  const int rank = blockIdx.x % CLUSTER, start = FRAME - padded;
-  const int64_t matrix = blockIdx.x / CLUSTER, origin = matrix * padded - start;
+  const int rank = blockIdx.x % CLUSTER, team = blockIdx.x / CLUSTER % TEAMS, start = FRAME - padded;
+  const int64_t matrix = blockIdx.x / (CLUSTER * TEAMS), origin = matrix * padded - start;
   packed += matrix * blocks * BLOCK_VECTORS;
-  factors += matrix * SIDE * BAND_FACTOR_VECTORS;
+  factors += (matrix * TEAMS + team) * SIDE * BAND_FACTOR_VECTORS;
+
+  const float norm = approx_sqrt((squares[matrix] + 1.f) / SQUARE_UNITS);
 
   for (int i = threadIdx.x; i < sizeof(Vectors) / 16; i += THREADS)
     reinterpret_cast<uint4*>(&s)[i] = make_uint4(0, 0, 0, 0);
   __syncthreads();
-  if (threadIdx.x < SIDE) list_blocks(s, rank, threadIdx.x);
-  if (threadIdx.x < 16) s.identity[element_offset(threadIdx.x, threadIdx.x) / 2] = HALF_ONE;
+  if (threadIdx.x < SIDE) list_blocks(s, team, rank, threadIdx.x);
   if (threadIdx.x == 0) {
     mbarrier_init(&s.rest_arrived, 1);
     mbarrier_init(&s.dots_arrived, 1);
@@ -49,12 +52,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
 
   if (warp_index() < MATRIX_WARPS) {
     raise_registers_to<208>();
-    MatrixWarp{storage, packed, factors, rank, Stopwatch(laps)}.reduce(start);
+    MatrixWarp{storage, packed, factors, rank, norm, Stopwatch(laps)}.reduce(start);
   } else {
     lower_registers_to<88>();
     const Results out{reflectors + origin * padded - start, taus + origin, diagonal + origin,
                       offdiagonal + origin, padded};
-    VectorWarp vectors{s, out, factors, rank, Stopwatch(laps)};
+    mailboxes += (matrix * CLUSTER + rank) * VECTOR_WARPS;
+    VectorWarp vectors{s, out, factors, mailboxes, team, rank, norm, Stopwatch(laps)};
     vectors.load(packed, start);
     vectors.reduce(start);
   }

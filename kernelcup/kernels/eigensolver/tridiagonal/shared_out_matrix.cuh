@@ -15,10 +15,12 @@ struct MatrixWarp {
   uint4* const packed;
   const uint4* const factors;
   const int rank;
+  const float norm;
   Stopwatch watch;
   Vectors& s = storage.vectors;
   const int warp = warp_index(), lane = threadIdx.x % 32;
   uint4 moving[16], fixed[16];
+  FixedPoint fixed_by;
   int streamed, settled;  // live blocks that pass through `moving`, and that don't
 
   DEVICE int shared_count() const { return (SHARED_BLOCKS - warp + MATRIX_WARPS - 1) / MATRIX_WARPS; }
@@ -56,13 +58,17 @@ struct MatrixWarp {
   }
 
   template <typename TileAt, typename Used>
-  DEVICE BlockProducts multiply(Vectors::Place at, TileAt tile_at, Used used) const {
-    return multiply_block(tile_at, used, s.rest + 64 * at.band, s.rest + 64 * at.column, s.unit);
+  DEVICE BlockProducts multiply(int k, Vectors::Place at, TileAt tile_at, Used used) const {
+    return multiply_block(tile_at, used, s.rest + 64 * at.band, s.rest + 64 * at.column, s.unit[k % 2]);
   }
 
   // Returns this thread's share of restᵀ·A·rest.
   DEVICE float add_up(int k, Vectors::Place at, const BlockProducts& products) const {
-    const float factor = s.fixed.product, mirror = at.band == at.column ? 0.f : factor;
+    const float row_unit = s.band_units[SIDE - 1 - at.band], column_unit = s.band_units[SIDE - 1 - at.column];
+    const float factor = fixed_by.product * column_unit;
+    const float mirror = at.band == at.column ? 0.f : fixed_by.product * row_unit;
+    const uint16_t* const x = s.rest + 64 * at.band + lane % 4 * 16 + lane / 4;
+    const float share = half_to_float(x[0]) * products.rows.x + half_to_float(x[8]) * products.rows.y;
     atomicAdd(&s.sums[at.band][lane], __float2int_rn(products.rows.x * factor));
     atomicAdd(&s.sums[at.band][32 + lane], __float2int_rn(products.rows.y * factor));
     atomicAdd(&s.sums[at.column][lane], __float2int_rn(products.columns.x * mirror));
@@ -75,17 +81,15 @@ struct MatrixWarp {
         if (lane < CLUSTER) store_async(&s.corner, lane, corner, &s.products_arrived);
       }
     }
-    const uint16_t* const x = s.rest + 64 * at.band + lane % 4 * 16 + lane / 4;
-    const float share = half_to_float(x[0]) * products.rows.x + half_to_float(x[8]) * products.rows.y;
-    return at.band == at.column ? share : 2.f * share;
+    return share * row_unit * (at.band == at.column ? column_unit : 2.f * column_unit);
   }
 
   DEVICE void multiply_all(int k) {
     const int period = k / (FRAME / 16);
     mbarrier_wait(&s.rest_arrived, k % 2);
     watch.lap(period, 0);
+    fixed_by = fixed_point(s, norm);
     float share = 0.f;
-    if (!streamed) meet();
 #pragma unroll 1
     for (int i = 0; i < max(streamed, settled); ++i) {
       if (i < streamed) {
@@ -93,28 +97,21 @@ struct MatrixWarp {
         const bool refill = i + 1 < streamed;
         const uint4* const next = opaque(in_global(refill ? streamed_turn(k % 2 ? now - 1 : now + 1) : 0));
         const Vectors::Place at = place(streamed_turn(now));
-        const BlockProducts products = multiply(
-            at, [&](int row, int column) { return moving[4 * row + column]; },
-            [&](int row, int column) {
-              if (refill) moving[4 * row + column] = load_l2(next + 32 * (4 * row + column));
-            });
-        if (i == 0) {
-          watch.lap(period, 1);
-          meet();
-          watch.lap(period, 2);
-        }
-        share += add_up(k, at, products);
+        auto replace = [&](int tile) {
+          if (refill) moving[tile] = load_l2(next + 32 * tile);
+        };
+        share += add_up(k, at, multiply(k, at, [&](int tile) { return moving[tile]; }, replace));
       }
       if (i >= settled) continue;
       const Vectors::Place at = place(i + 1);
       const uint4* const block = in_shared(max(i + 1, 2));
-      auto from_registers = [&](int row, int column) { return fixed[4 * row + column]; };
-      auto from_shared = [&](int row, int column) { return block[32 * (4 * row + column)]; };
-      auto keep = [](int, int) {};
-      share += add_up(k, at, i ? multiply(at, from_shared, keep) : multiply(at, from_registers, keep));
+      auto from_registers = [&](int tile) { return fixed[tile]; };
+      auto from_shared = [&](int tile) { return block[32 * tile]; };
+      auto keep = [](int) {};
+      share += add_up(k, at, i ? multiply(k, at, from_shared, keep) : multiply(k, at, from_registers, keep));
     }
     watch.lap(period, 3);
-    const int of_warp = __reduce_add_sync(FULL_WARP, __float2int_rn(share * s.fixed.square));
+    const int of_warp = __reduce_add_sync(FULL_WARP, __float2int_rn(share * fixed_by.square));
     if (lane < CLUSTER)
       store_async(&s.square_shares[rank * MATRIX_WARPS + warp], lane, of_warp, &s.products_arrived);
     barrier_sync(2, 32 * MATRIX_WARPS);
@@ -132,6 +129,7 @@ struct MatrixWarp {
       if (band < (k + 1) / 64) break;
       int4* const sums = reinterpret_cast<int4*>(s.sums[band]) + quad;
       const int4 four = *sums;
+      *sums = make_int4(0, 0, 0, 0);  // before the message, which lets the next column start
       store_async(reinterpret_cast<int4*>(s.shares[own_index(band)][rank]) + quad, owner(band), four,
                   &s.products_arrived);
       if (band == (k + 1) / 64 && quad == place_in_band(k + 1) / 4) {
@@ -139,7 +137,6 @@ struct MatrixWarp {
         for (int peer = 0; peer < CLUSTER; ++peer)
           store_async(&s.lead_shares[rank], peer, four, &s.products_arrived);
       }
-      *sums = make_int4(0, 0, 0, 0);
     }
   }
 
@@ -157,12 +154,13 @@ struct MatrixWarp {
       Tile v, w;
       read_tile(v, s.v[own][i]);
       read_tile(w, s.w[own][i]);
+      Tile tiles[4];
+#pragma unroll
+      for (int c = 0; c < 4; ++c) set_tile(tiles[c], tile_at(4 * i + c));
 #pragma unroll
       for (int c = 0; c < 4; ++c) {
-        Tile tile;
-        set_tile(tile, tile_at(4 * i + c));
-        add_products(tile, v, w_columns[c], w, v_columns[c]);
-        tile_at(4 * i + c) = tile_vector(tile);
+        add_products(tiles[c], v, w_columns[c], w, v_columns[c]);
+        tile_at(4 * i + c) = tile_vector(tiles[c]);
       }
     }
   }

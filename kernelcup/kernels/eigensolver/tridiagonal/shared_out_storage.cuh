@@ -10,6 +10,9 @@
 #ifndef CLUSTER
 #define CLUSTER 2
 #endif
+#ifndef TEAMS
+#define TEAMS 1  // clusters for a matrix: see shared_out_teams.cuh
+#endif
 #ifndef SIDE
 #define SIDE 16
 #endif
@@ -18,6 +21,7 @@ constexpr int MATRIX_WARPS = 8, VECTOR_WARPS = 4, THREADS = 32 * (MATRIX_WARPS +
 constexpr int FRAME = 64 * SIDE, END = FRAME - 512;  // the first column that is left to resident.cu
 constexpr int BANDS = (SIDE + CLUSTER - 1) / CLUSTER;  // of one thread block
 constexpr int PASSES = (BANDS + VECTOR_WARPS - 1) / VECTOR_WARPS;
+static_assert(PASSES <= 2);
 constexpr int SHARED_BYTES = 232448;
 constexpr int PANEL_TILE_BYTES = TILE_BYTES + 16;  // a band's tiles start on different banks
 constexpr int BAND_FACTOR_VECTORS = 2 * 4 * 32;    // a band's −V and −W, as B fragments
@@ -38,27 +42,22 @@ DEVICE int bands_from(int rank, int first) {
 DEVICE int place_in_band(uint32_t row) { return row / 8 % 2 * 32 + row % 8 * 4 + row / 16 % 4; }
 
 // Products are summed as integers, because shared memory adds those natively and in any order to
-// the same bits. The norm is below 2¹² (scale.cuh), and that bounds them.
+// the same bits.
 struct FixedPoint {
   float product;  // what A·rest is multiplied by
   float square;   // and restᵀ·A·rest
 };
 
-DEVICE FixedPoint fixed_point_for(float rest_square) {
-  const int exponent = max(static_cast<int>(__float_as_uint(rest_square) >> 23) - 127, -48) / 2 + 1;
-  return {__int_as_float((127 + 18 - exponent) << 23), __int_as_float((127 + 18 - 2 * exponent) << 23)};
-}
-
 struct Vectors {
+  // What the cluster sends after each column: the rest, each band scaled by itself.
   alignas(128) uint16_t rest[FRAME + 8];  // the padding keeps `unit` off its banks
-  uint16_t unit[64];                      // e(k+1) within its band
-  uint16_t identity[256];
-  uint16_t own_rest[BANDS][64];
-  uint8_t v[BANDS][4][PANEL_TILE_BYTES];
+  uint16_t unit[2][64];                   // e(k+1) within its band, for even and for odd k
+  float band_units[PASSES * VECTOR_WARPS * CLUSTER];  // what a 1 in `rest` stands for, last band first
+  alignas(16) uint8_t v[BANDS][4][PANEL_TILE_BYTES];
   uint8_t w[BANDS][4][PANEL_TILE_BYTES];
   int sums[SIDE][64];  // this thread block's share of A·rest
 
-  // What the cluster sends: after each column, and after each product.
+  // And then, about the panel and about the product.
   float dots[CLUSTER * VECTOR_WARPS][32];
   float lead_row[32];
   int shares[BANDS][CLUSTER][64];
@@ -78,7 +77,7 @@ struct Vectors {
     uint32_t band : 7, column : 7;
     uint32_t own : 4;     // own_index(band)
     uint32_t block : 14;  // its number in packed.cuh
-  } places[BANDS * SIDE];
+  } places[BANDS * (SIDE / TEAMS + 1)];
   uint16_t live[SIDE];
 };
 
@@ -89,5 +88,15 @@ struct Storage {
   uint4 blocks[SHARED_BLOCKS][BLOCK_VECTORS];
 };
 
-// Once a column, when the vector warps have published its reflector.
-DEVICE void meet() { barrier_sync(1, THREADS); }
+// The same in every warp of the cluster. `norm` bounds the matrix's.
+DEVICE FixedPoint fixed_point(const Vectors& s, float norm) {
+  float sum = 0.f;
+#pragma unroll
+  for (int i = 0; i < SIDE; i += 32) {
+    const float unit = i + threadIdx.x % 32 < SIDE ? s.band_units[i + threadIdx.x % 32] : 0.f;
+    sum += unit * unit;
+  }
+  const float per_length = approx_rsqrt(64 * 4 * 4 * tensor_sum(sum));
+  const float product = 0x1p30f * approx_rcp(norm) * per_length;
+  return {product, product * per_length};
+}

@@ -3,7 +3,8 @@
 // A warp has one band in each pass, and a thread two of its rows (panel.cuh). All that involves the
 // panel happens while the matrix warps multiply.
 #pragma once
-#include "shared_out_storage.cuh"
+#include "block_product.cuh"
+#include "shared_out_teams.cuh"
 #include "stopwatch.cuh"
 #include "warp.cuh"
 
@@ -24,11 +25,13 @@ struct VectorWarp {
   Vectors& s;
   const Results out;
   uint4* const factors;
-  const int rank;
+  Mailboxes* const mailboxes;
+  const int team, rank;
+  const float norm;
   Stopwatch watch;
   const int warp = warp_index() % VECTOR_WARPS, lane = threadIdx.x % 32;
   const int row_in_band = lane % 4 * 16 + lane / 4, panel_column = lane / 4 + lane / 2 % 2 * 8;
-  float column[PASSES][2], rest[PASSES][2];
+  float column[PASSES][2], rest[PASSES][2], units[PASSES];
 
   DEVICE int index(int pass) const { return pass * VECTOR_WARPS + warp; }
   DEVICE int band(int pass) const { return band_of(rank, index(pass)); }
@@ -43,32 +46,34 @@ struct VectorWarp {
     }
   }
 
+  // Every warp sends its bands' units, dead or not: so no message about column k can reach a thread
+  // block before all of it is done with column k − 1.
   DEVICE void send_rest(int k) {
+    uint32_t pairs[PASSES];
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
       const int below = 64 * band(pass) + row_in_band - (k + 1);
-      const uint32_t pair = pack_half2(below > 0 ? column[pass][0] : 0.f, below > -8 ? column[pass][1] : 0.f);
-      rest[pass][0] = unpack_half2(pair).x, rest[pass][1] = unpack_half2(pair).y;
-      if (band(pass) >= k / 64) store_apart(s.own_rest[index(pass)] + row_in_band, 16, pair);
+      const float top = below > 0 ? column[pass][0] : 0.f, bottom = below > -8 ? column[pass][1] : 0.f;
+      const float2 scale = band_scale(__reduce_max_sync(FULL_WARP, __float_as_uint(fmaxf(fabsf(top), fabsf(bottom)))));
+      const uint32_t pair = pack_half2(top * scale.x, bottom * scale.x);
+      pairs[pass] = movmatrix(pair);  // into the order of the rows
+      units[pass] = scale.y;
+      rest[pass][0] = unpack_half2(pair).x * scale.y, rest[pass][1] = unpack_half2(pair).y * scale.y;
     }
-    __syncwarp();
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
+      if (lane < CLUSTER) store_async(&s.band_units[SIDE - 1 - band(pass)], lane, units[pass], &s.rest_arrived);
       if (band(pass) < k / 64) continue;
-      const uint4 eight = reinterpret_cast<const uint4*>(s.own_rest[index(pass)])[lane % 8];
-      uint4* const target = reinterpret_cast<uint4*>(s.rest + 64 * band(pass)) + lane % 8;
+      uint32_t* const target = reinterpret_cast<uint32_t*>(s.rest + 64 * band(pass)) + lane;
 #pragma unroll
-      for (int peer = 0; peer < CLUSTER; peer += 4)
-        if (peer + lane / 8 < CLUSTER) store_async(target, peer + lane / 8, eight, &s.rest_arrived);
+      for (int peer = 0; peer < CLUSTER; ++peer) store_async(target, peer, pairs[pass], &s.rest_arrived);
     }
-    if (warp == VECTOR_WARPS - 1 && lane == 0) {
-      s.unit[k % 64] = 0, s.unit[(k + 1) % 64] = HALF_ONE;
-      mbarrier_arrive_expect_tx(&s.rest_arrived, (SIDE - k / 64) * 128);
-      mbarrier_arrive_expect_tx(&s.dots_arrived, sizeof(s.dots) + sizeof(s.lead_row));
-      mbarrier_arrive_expect_tx(&s.products_arrived,
-                                bands_from(rank, (k + 1) / 64) * (sizeof(s.shares[0]) + sizeof(s.picked[0])) +
-                                    sizeof(s.lead_shares) + sizeof(s.square_shares) + sizeof(s.corner));
-    }
+  }
+
+  // One thread calls this, once column k − 1 has arrived.
+  DEVICE void expect_rest(int k) const {
+    s.unit[k % 2][(k + 63) % 64] = 0, s.unit[k % 2][(k + 1) % 64] = HALF_ONE;
+    mbarrier_arrive_expect_tx(&s.rest_arrived, (SIDE - k / 64) * 128 + sizeof(s.band_units));
   }
 
   DEVICE void send_to_all(float* at, float value) const {
@@ -76,9 +81,21 @@ struct VectorWarp {
     for (int peer = 0; peer < CLUSTER; ++peer) store_async(at + lane, peer, value, &s.dots_arrived);
   }
 
-  // This warp's share of [V W]ᵀ·rest, and row k + 1 of the panel if it has that.
+  // Row k + 1 of the panel and of the column, from the warp that has it.
+  DEVICE void send_lead_row(int k) const {
+    const int lead = k + 1, own = own_index(lead / 64), place = place_in_band(lead);
+    if (owner(lead / 64) != rank || own % VECTOR_WARPS != warp) return;
+    const bool late = own >= VECTOR_WARPS;
+    const float top = late ? column[PASSES - 1][0] : column[0][0], bottom = late ? column[PASSES - 1][1] : column[0][1];
+    const float head = __shfl_sync(FULL_WARP, place < 32 ? top : bottom, place % 32);
+    const uint8_t* const tile = (lane % 2 ? s.w : s.v)[own][lead / 16 % 4];
+    const uint16_t element = *reinterpret_cast<const uint16_t*>(tile + element_offset(lead % 16, panel_column));
+    send_to_all(s.lead_row, lane == SPARE_LANE ? head : half_to_float(element));
+  }
+
+  // This warp's share of [V W]ᵀ·rest.
   DEVICE void send_dots(int k) const {
-    float v_dots[4] = {}, w_dots[4] = {}, square = 0.f;
+    float dot = 0.f, square = 0.f;
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
       if (band(pass) < k / 64) continue;
@@ -88,31 +105,34 @@ struct VectorWarp {
       Tile v[4], w[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (i % 2 == 0) ldmatrix(x[i / 2], s.own_rest[own] + 16 * i + lane / 8 * 8);
+        if (i % 2 == 0) ldmatrix(x[i / 2], s.rest + 64 * band(pass) + 16 * i + lane / 8 * 8);
         read_transposed(v[i], s.v[own][i]);
         read_transposed(w[i], s.w[own][i]);
       }
+      float of_v[4] = {}, of_w[4] = {};
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        mma_f16(v_dots, v[i], x[i / 2][i % 2 * 2], x[i / 2][i % 2 * 2 + 1]);
-        mma_f16(w_dots, w[i], x[i / 2][i % 2 * 2], x[i / 2][i % 2 * 2 + 1]);
+        mma_f16(of_v, v[i], x[i / 2][i % 2 * 2], x[i / 2][i % 2 * 2 + 1]);
+        mma_f16(of_w, w[i], x[i / 2][i % 2 * 2], x[i / 2][i % 2 * 2 + 1]);
       }
-      const int lead = k + 1 - 64 * band(pass);
-      if (lead / 64 == 0 && lead >= 0) {
-        const int place = place_in_band(lead);
-        const float head = __shfl_sync(FULL_WARP, place < 32 ? column[pass][0] : column[pass][1], place % 32);
-        const uint8_t* const tile = (lane % 2 ? s.w : s.v)[index(pass)][lead / 16];
-        const uint16_t element = *reinterpret_cast<const uint16_t*>(tile + element_offset(lead % 16, panel_column));
-        send_to_all(s.lead_row, lane == SPARE_LANE ? head : half_to_float(element));
-      }
+      const float early = lane % 2 ? of_w[0] : of_v[0], late = lane % 2 ? of_w[2] : of_v[2];
+      dot += units[pass] * (lane & 2 ? late : early);
     }
     square = tensor_sum(square);
-    const float of_v = lane & 2 ? v_dots[2] : v_dots[0], of_w = lane & 2 ? w_dots[2] : w_dots[0];
-    send_to_all(s.dots[rank * VECTOR_WARPS + warp], lane == SPARE_LANE ? square : lane % 2 ? of_w : of_v);
+    send_to_all(s.dots[rank * VECTOR_WARPS + warp], lane == SPARE_LANE ? square : dot);
   }
 
   // One warp turns the cluster's dots into the reflector and the panel's coefficients.
   DEVICE void form_reflector(int k) const {
+    const FixedPoint fixed = fixed_point(s, norm);
+    if (lane == 0) {
+      mbarrier_arrive_expect_tx(&s.dots_arrived, sizeof(s.dots) + sizeof(s.lead_row));
+      const int bands = bands_from(rank, (k + 1) / 64);
+      const int of_sums = bands * sizeof(s.shares[0]) + sizeof(s.lead_shares) + sizeof(s.square_shares);
+      const int of_column = bands * sizeof(s.picked[0]) + sizeof(s.corner);
+      mbarrier_arrive_expect_tx(&s.products_arrived, of_sums + ((k + 1) / 64 % TEAMS == team ? of_column : 0));
+      if (k + 1 < END) expect_rest(k + 1);
+    }
     mbarrier_wait(&s.dots_arrived, k % 2);
     float sums[4] = {};
 #pragma unroll
@@ -127,8 +147,33 @@ struct VectorWarp {
                                        tensor_sum(lead * other_lead), 0.f);
     store_apart(s.coefficients.rows[0] + (lane % 2 ? 0 : 16) + panel_column, sizeof(s.coefficients.rows[0]),
                 pack_half2(h.scale * dot + h.lead * lead, lead));
-    if (lane == 0) s.reflector = h, s.pending = pending, s.fixed = fixed_point_for(rest_square);
-    if (lane == 0 && rank == 0) out.taus[k] = h.tau, out.offdiagonal[k] = h.offdiagonal;
+    if (lane == 0) s.reflector = h, s.pending = pending, s.fixed = fixed;
+    if (lane == 0 && rank == 0 && team == 0) out.taus[k] = h.tau, out.offdiagonal[k] = h.offdiagonal;
+  }
+
+  DEVICE Sums collect_sums(int k) {
+    const int* const lead_share = &s.lead_shares[lane % CLUSTER].x + place_in_band(k + 1) % 4;
+    mbarrier_wait(&s.products_arrived, k % 2);
+    watch.lap(k / (FRAME / 16), 4);
+    Sums sums = {};
+#pragma unroll
+    for (int i = 0; i < CLUSTER * MATRIX_WARPS; i += 32)
+      sums.square += i + lane < CLUSTER * MATRIX_WARPS ? s.square_shares[i + lane] : 0;
+    sums.lead = lane < CLUSTER ? *lead_share : 0;
+    sums.corner = s.corner;
+#pragma unroll
+    for (int pass = 0; pass < PASSES; ++pass) {
+      const int own = min(index(pass), BANDS - 1);  // a dead band reads what it then drops
+      sums.picked[pass] = s.picked[own][lane];
+#pragma unroll
+      for (int peer = 0; peer < CLUSTER; ++peer) {
+        sums.products[pass].x += s.shares[own][peer][lane];
+        sums.products[pass].y += s.shares[own][peer][32 + lane];
+      }
+    }
+    sums.square = __reduce_add_sync(FULL_WARP, sums.square);
+    sums.lead = __reduce_add_sync(FULL_WARP, sums.lead);
+    return sums;
   }
 
   DEVICE void finish_column(int k, uint32_t (&v_pairs)[PASSES], uint32_t (&w_pairs)[PASSES]) {
@@ -145,35 +190,19 @@ struct VectorWarp {
     const Reflector h = s.reflector;
     const float4 of_panel = s.pending;
     const float per_product = approx_rcp(s.fixed.product), per_square = approx_rcp(s.fixed.square);
-    const int* const lead_share = &s.lead_shares[lane % CLUSTER].x + place_in_band(k + 1) % 4;
     watch.lap(k / (FRAME / 16), 3);
-    mbarrier_wait(&s.products_arrived, k % 2);
-    watch.lap(k / (FRAME / 16), 4);
-
-    int square = 0, products[PASSES][2] = {};
-    float2 picked[PASSES];
-#pragma unroll
-    for (int i = 0; i < CLUSTER * MATRIX_WARPS; i += 32)
-      square += i + lane < CLUSTER * MATRIX_WARPS ? s.square_shares[i + lane] : 0;
-    const int lead = lane < CLUSTER ? *lead_share : 0;
-    const float corner = s.corner;
-#pragma unroll
-    for (int pass = 0; pass < PASSES; ++pass) {
-      const int own = min(index(pass), BANDS - 1);  // a dead band reads what it then drops
-      picked[pass] = s.picked[own][lane];
-#pragma unroll
-      for (int i = 0; i < 2 * CLUSTER; ++i) products[pass][i % 2] += s.shares[own][i / 2][i % 2 * 32 + lane];
-    }
-    const RankTwo two = make_rank_two(h, __reduce_add_sync(FULL_WARP, square) * per_square - of_panel.x,
-                                      __reduce_add_sync(FULL_WARP, lead) * per_product - of_panel.y,
-                                      corner - of_panel.z);
+    Sums sums = collect_sums(k);
+    if constexpr (TEAMS > 1) add_other_teams(sums, mailboxes[warp], team, k);
+    const RankTwo two = make_rank_two(h, sums.square * per_square - of_panel.x,
+                                      sums.lead * per_product - of_panel.y, sums.corner - of_panel.z);
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
       RowStep rows[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        const float stored = half ? picked[pass].y : picked[pass].x;
-        const float av = h.scale * per_product * products[pass][half] + h.lead * stored - pending[pass][2 * half];
+        const float stored = half ? sums.picked[pass].y : sums.picked[pass].x;
+        const int product = half ? sums.products[pass].y : sums.products[pass].x;
+        const float av = h.scale * per_product * product + h.lead * stored - pending[pass][2 * half];
         rows[half] = step_row(h, two, 64 * band(pass) + row_in_band + 8 * half - (k + 1),
                               h.scale * rest[pass][half], av, stored - pending[pass][2 * half + 1]);
         column[pass][half] = rows[half].next;
@@ -199,7 +228,7 @@ struct VectorWarp {
     cluster_arrive();
     const int first_piece = (FRAME - out.padded) / 8;
 #pragma unroll 1
-    for (int i = 0; i < 2 * PASSES; ++i) {
+    for (int i = 0; i < 2 * PASSES && team == 0; ++i) {
       const int own = band(i / 2);
       write_reflectors(out.reflectors + static_cast<int64_t>(k - 15) * out.padded, out.padded,
                        max(8 * own, first_piece), 8 * own + 8, i % 2, [&](int piece) {
@@ -210,20 +239,23 @@ struct VectorWarp {
   }
 
   DEVICE void reduce(int start) {
+    if (warp == 0 && lane == 0) expect_rest(start);
     send_rest(start);
 #pragma unroll 1
     for (int k = start; k < END; ++k) {
       assume_not_negative(k);
       const int period = k / (FRAME / 16);
       watch.lap(period, 5);
+      mbarrier_wait(&s.rest_arrived, k % 2);
+      send_lead_row(k);
       send_dots(k);
 #pragma unroll
       for (int i = 0; i < 2 * PASSES; ++i)
-        if (64 * band(i / 2) + row_in_band + i % 2 * 8 == k) out.diagonal[k] = column[i / 2][i % 2];
+        if (64 * band(i / 2) + row_in_band + i % 2 * 8 == k && team == 0) out.diagonal[k] = column[i / 2][i % 2];
       watch.lap(period, 0);
       if (warp == VECTOR_WARPS - 1) form_reflector(k);
       watch.lap(period, 1);
-      meet();
+      barrier_sync(1, 32 * VECTOR_WARPS);
       watch.lap(period, 2);
       uint32_t v_pairs[PASSES], w_pairs[PASSES];
       finish_column(k, v_pairs, w_pairs);
