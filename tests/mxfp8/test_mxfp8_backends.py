@@ -34,6 +34,9 @@ def without_cudnn(monkeypatch):
         (HOPPER, (128, 7168, 7168), "widen"),
         (HOPPER, (4096, 4096, 4096), "fold"),
         (HOPPER, (4096, 4096, 64), "widen"),
+        (HOPPER, (4096, 64, 4096), "stream"),
+        (HOPPER, (257, 65, 4096), "widen"),
+        (HOPPER, (17, 65, 32), "cublas"),  # widen would pad A to more than twice the call's data
         (HOPPER, (4096, 4096, 2**21), "widen"),
         (ADA, (4, 6144, 4096), "stream"),
         (ADA, (4096, 4096, 4096), "cublas"),

@@ -1,12 +1,10 @@
 """The kernels, on the GPU if there is one and otherwise in the emulator."""
 
-import itertools
-
 import pytest
 import torch
 
 from kernelcup.kernels import jit, mm_mxfp8, mxfp8
-from kernelcup.kernels.mxfp8 import fold, gemm, product, widen
+from kernelcup.kernels.mxfp8 import fold, product, widen
 from tests.problem_files import ProblemFiles, case_id
 
 PROBLEM = ProblemFiles("mxfp8_gemm")
@@ -168,17 +166,6 @@ def test_a_small_loss_is_not_folded_where_it_would_be_the_whole_result(kernel_de
     a[100, 32:64], a[100, 40] = 224, 3 * 2.0**-10
     selector = torch.eye(1024, device=kernel_device)[40:41]
     assert multiply_folded(from_dense(a, selector))[0][100].item() == 3 * 2.0**-10
-
-
-def test_scratch_is_at_most_twice_the_operands_and_the_output(kernel_device):
-    sizes = (17, 65, 129, 257, 700, 8193)
-    for m, n, k in itertools.product(sizes, sizes, (32, 160, 4096)):
-        call = product.Product(
-            m, n, k, torch.bfloat16, torch.device(kernel_device), jit.device_limits()
-        )
-        if gemm.choose(call, "auto") != "stream":
-            own = (m + n) * (k + k // 32) + 2 * m * n
-            assert widen.scratch_bytes(call, widen.choose_plan(call)) <= 2 * own, (m, n, k)
 
 
 @pytest.mark.gpu

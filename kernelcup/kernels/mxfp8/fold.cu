@@ -8,6 +8,7 @@
 // a quarter of their products are 256 or more, so √(Σa²b²) ≥ 128√K. Folding moves their sum by at
 // most 448·(loss of A + loss of B), which is under 2⁻¹⁰√(Σa²b²) if each loss is under √K/7168. A
 // row that is all zeros is exact. Any other row, or a NaN, makes this block report a refusal.
+// The tensor cores' own rounding comes on top, and has no such bound.
 //
 // A factor may move between block c of A and block c of B without changing the product. Each thread
 // block first works out the same such factors, to level the mean scale of A's first rows along K.

@@ -79,7 +79,7 @@ _BACKENDS = {
     ),
     "stream": _Backend(stream.prepare, _FP8_CARDS, _k_at_most(stream.MAX_K), _is_thin),
     "fold": _Backend(fold.prepare, _HOPPER, _k_at_most(fold.MAX_K), _folding_pays),
-    "widen": _Backend(widen.prepare, _HOPPER),
+    "widen": _Backend(widen.prepare, _HOPPER, suits=widen.scratch_is_modest),
     "cublas": _Backend(_unprepared(dense.multiply_with_cublas), _FP8_CARDS),
     "torch": _Backend(_unprepared(dense.multiply_with_torch), None),
 }

@@ -63,10 +63,20 @@ def _grid(product: Product, plan: Plan) -> int:
     return min(resident, _tile_count(product, plan) * plan.split)
 
 
-def choose_plan(product: Product) -> Plan:
-    # The smallest tile that holds all of M, unless its padding would take more room than B does.
+def choose_tile(product: Product) -> Plan:
+    """The smallest tile that holds all of M, unless its padding takes more room than B."""
     modest = [plan for plan in _TILES if -product.m % plan.tile_m <= product.n] or [_TILES[0]]
-    plan = next((plan for plan in modest if product.m <= plan.tile_m), modest[-1])
+    return next((plan for plan in modest if product.m <= plan.tile_m), modest[-1])
+
+
+def scratch_is_modest(product: Product) -> bool:
+    """At most twice the operands and the output. Only the padding of tiny products is more."""
+    m, n, k = product[:3]
+    return scratch_bytes(product, choose_tile(product)) <= 2 * ((m + n) * k + 2 * m * n)
+
+
+def choose_plan(product: Product) -> Plan:
+    plan = choose_tile(product)
     # Split K as far as all tiles still run at once, and a block keeps a few steps to pipeline.
     for split in range(min(8, product.k // 512), 1, -1):
         divided = replace(plan, split=split)
