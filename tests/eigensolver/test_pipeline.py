@@ -45,18 +45,17 @@ def test_fast_measures_only_doubtful_matrices_and_solves_failures_again(kernel_d
     assert_passes(a, *rough[:2])
     assert rough[2][0] == 0 < rough[2][1]
 
-    monkeypatch.setattr(pipeline, "replayed", lambda phases, _: rough)
-    monkeypatch.setattr(pipeline, "ACCEPTED_UNITS", 5)
+    monkeypatch.setattr(pipeline, "in_half", lambda _: rough)
+    monkeypatch.setattr(pipeline, "MEASURED_UNITS", 5)
     residuals, _ = errors(a, *pipeline.solve(a, "fast"))
-    assert residuals[1] < 1 < residuals[0]
+    assert residuals[1] < 5 < residuals[0]
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [257, 353, 512, 777, 1024])
 def test_hard_matrices(n):
     a = hard_batch(n).cuda()
-    for _ in range(3):  # eagerly, recording a graph where it is small, and replaying it
-        assert_passes(a, *pipeline.solve(a, "fast"))
+    assert_passes(a, *pipeline.solve(a, "fast"))
     if n <= tridiagonal.LARGEST_SINGLE:
         worst = torch.maximum(*errors(a, *pipeline.solve(a, "high")))
         assert worst.max() < 5, list(HARD)[worst.argmax()]

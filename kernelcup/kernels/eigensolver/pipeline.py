@@ -4,6 +4,7 @@
 the residual of each matrix for which that may be too rough, and solves the failures again.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -12,64 +13,96 @@ from torch import Tensor
 from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver import back, cusolver, tridiagonal
 from kernelcup.kernels.eigensolver.conquer import solve_tridiagonal
-from kernelcup.kernels.eigensolver.replay import replayed
 
 # The gates narrow with n, and below this fp16 fails them too often to be worth a try.
 LEAST_HALF = 257
-# The eigen-residual that "fast" accepts, in units of n·2⁻²³·‖A‖₁. The gate is 200.
-ACCEPTED_UNITS = 170
-# No matrix is known whose residual exceeds half of this times √n·‖A‖₂ (benchmarks/eigh_errors.py).
-ERROR_BOUND = 2e-3
+# In fp16, ‖AQ − QL‖₁ ≤ √n·(BY_LARGEST·max|L| + BY_MEAN·mean(L²)/max|L|). This is a fit, not a
+# theorem: benchmarks/eigh_errors.py checks that no known matrix comes near it.
+BY_LARGEST, BY_MEAN = 1e-3, 3e-3
+# Residuals in units of n·2⁻²³·‖A‖₁, of which the gate allows 200. A matrix whose bound is above the
+# first is measured. The measurement rounds A as the solver did, so the second leaves more room.
+UNMEASURED_UNITS, MEASURED_UNITS = 170, 130
 
 _UNSCALE = Path(__file__).with_name("unscale.cu")
 
 
 def supports(a: Tensor, precision: str) -> bool:
-    """Whether `solve` takes this [batch, n, n] on its device."""
-    largest = tridiagonal.LARGEST_HALF if precision == "fast" else tridiagonal.LARGEST_SINGLE
-    return (
-        jit.can_launch(a.device)
-        and jit.device_limits(a.device).capability == (9, 0)
-        and 32 < a.shape[-1] <= largest
-    )
+    """Whether `solve` takes this [batch, n, n] on its device, now."""
+    if not jit.can_launch(a.device) or jit.device_limits(a.device).capability != (9, 0):
+        return False
+    in_fp16 = precision == "fast" and not _capturing(a)
+    return 32 < a.shape[-1] <= (tridiagonal.LARGEST_HALF if in_fp16 else tridiagonal.LARGEST_SINGLE)
 
 
 def solve(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     """(L, Q) from the lower triangles of contiguous fp32 `a`, which is left as it was."""
     n = a.shape[-1]
-    # A graph that is being captured can't wait for the verdicts.
-    capturing = a.is_cuda and torch.cuda.is_current_stream_capturing()
-    if precision == "high" or n < LEAST_HALF or (capturing and supports(a, "high")):
-        values, vectors = replayed(in_single, a)
-        return values, vectors
-    values, vectors, residuals = replayed(in_half, a)
-    failed = (residuals.cpu().numpy() > ACCEPTED_UNITS * n * 2.0**-23).nonzero()[0].tolist()
-    if failed:
-        again = in_single if supports(a, "high") else cusolver.xsyev_batched
-        values[failed], vectors[failed] = again(a[failed])
+    if precision == "high":
+        return in_single(a, "high")
+    if n < LEAST_HALF or _capturing(a):
+        return in_single(a, "medium")
+    values, vectors, residuals = in_half(a)
+    if residuals is not None:
+        failed = (residuals.cpu().numpy() > MEASURED_UNITS * _unit(n)).nonzero()[0].tolist()
+        if failed and supports(a, "high"):
+            values[failed], vectors[failed] = in_single(a[failed], "medium")
+        elif failed:
+            values[failed], vectors[failed] = cusolver.xsyev_batched(a[failed])
     return values, vectors
 
 
-def in_single(a: Tensor) -> tuple[Tensor, Tensor]:
-    return _finish(a, tridiagonal.reduce_in_single(a), "high", None)
+def in_single(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
+    """L and Q with fp32 storage. `precision` is the tridiagonal solver's."""
+    reduction = tridiagonal.reduce_in_single(a)
+    values, vectors, folded = _conquer(a, reduction, precision, None)
+    return values, back.back_transform(reduction.reflectors, folded, vectors)
 
 
-def in_half(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """L, Q, and ‖AQ − QL‖₁/‖A‖₁ for each matrix, or 0 where the error bound makes it safe."""
+def in_half(a: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+    """L and Q with fp16 storage, and ‖AQ − QL‖₁/‖A‖₁: 0 for a safe matrix, or None if all are."""
     reduction = tridiagonal.reduce_in_half(a)
     doubtful = a.new_empty(len(a), dtype=torch.bool)
-    values, vectors = _finish(a, reduction, "fast", doubtful)
+    values, vectors, folded = _conquer(a, reduction, "fast", doubtful)
+    any_doubt = _any_later(doubtful)
+    vectors = back.back_transform(reduction.reflectors, folded, vectors)
+    if not any_doubt():
+        return values, vectors, None
     return values, vectors, back.relative_residuals(a, reduction.scales, values, vectors, doubtful)
 
 
-def _finish(
+def _conquer(
     a: Tensor, reduction: tridiagonal.Reduction, precision: str, doubtful: Tensor | None
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
+    """L, the tridiagonal's eigenvectors, and the folded reflectors."""
     batch, n, _ = a.shape
     diagonal, offdiagonal, reflectors, taus, scales = reduction
-    folded = back.fold(reflectors, taus)
-    values, vectors = solve_tridiagonal(diagonal[:, :n], offdiagonal[:, :n], precision)
-    safe_ratio = ACCEPTED_UNITS * n * 2.0**-23 / (ERROR_BOUND * n**0.5)
-    unscale = jit.load(_UNSCALE, "unscale")
-    unscale.launch(batch, 96, a, scales, values, values.stride(0), n, safe_ratio, doubtful)
-    return values, back.back_transform(reflectors, folded, vectors)
+    with back.folding(reflectors, taus) as folded:
+        values, vectors = solve_tridiagonal(diagonal[:, :n], offdiagonal[:, :n], precision)
+        per_error = n**0.5 / (UNMEASURED_UNITS * _unit(n))
+        bound = (BY_LARGEST * per_error, BY_MEAN * per_error)
+        unscale = jit.load(_UNSCALE, "unscale")
+        unscale.launch(batch, 96, a, scales, values, values.stride(0), n, *bound, doubtful)
+    return values, vectors, folded
+
+
+def _any_later(flags: Tensor) -> Callable[[], bool]:
+    """Start fetching the flags. Asking waits for that alone, while the card goes on working."""
+    if not flags.is_cuda:
+        return lambda: bool(flags.any())
+    copy, copied = flags.to("cpu", non_blocking=True), torch.cuda.Event()
+    copied.record()
+
+    def answer() -> bool:
+        copied.synchronize()
+        return bool(copy.numpy().any())
+
+    return answer
+
+
+def _capturing(a: Tensor) -> bool:
+    """A graph that is being captured can't wait for a verdict on fp16."""
+    return a.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def _unit(n: int) -> float:
+    return n * 2.0**-23

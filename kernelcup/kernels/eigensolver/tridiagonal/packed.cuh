@@ -9,6 +9,8 @@
 
 constexpr int BLOCK_VECTORS = 16 * 32;  // uint4s in a block
 
+constexpr uint16_t HALF_ONE = 0x3c00;
+
 // A scaled matrix's squared Frobenius norm, times this, fits 32 bits.
 constexpr float SQUARE_UNITS = 128.f;
 
@@ -44,10 +46,13 @@ DEVICE void transpose_tile(Tile& out, const Tile& in) {
 
 // tile += a·b + c·d, rounded once. b and d hold the B fragments of the left and the right half.
 DEVICE void add_products(Tile& tile, const Tile& a, const Tile& b, const Tile& c, const Tile& d) {
+  const int g = threadIdx.x % 32 / 4;
+  const uint32_t identity = g / 2 == threadIdx.x % 4 ? HALF_ONE << 16 * (g % 2) : 0;
 #pragma unroll
   for (int half = 0; half < 4; half += 2) {
-    const float2 top = unpack_half2(tile[half]), bottom = unpack_half2(tile[half + 1]);
-    float sum[4] = {top.x, top.y, bottom.x, bottom.y};
+    const uint32_t old[2] = {tile[half], tile[half + 1]};
+    float sum[4] = {};
+    mma_f16_k8(sum, old, identity);  // cheaper than four conversions
     mma_f16(sum, a, b[half], b[half + 1]);
     mma_f16(sum, c, d[half], d[half + 1]);
     tile[half] = pack_half2(sum[0], sum[1]);

@@ -8,7 +8,6 @@
 #include "packed.cuh"
 
 constexpr int TILE_BYTES = 512;
-constexpr uint16_t HALF_ONE = 0x3c00;
 
 // Inside a tile, columns are contiguous in runs of eight rows.
 DEVICE constexpr int element_offset(uint32_t row, uint32_t column) {

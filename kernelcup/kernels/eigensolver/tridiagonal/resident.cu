@@ -19,10 +19,6 @@ constexpr int DOT_WARPS = 2, SCALAR_WARP = ROW_WARPS + DOT_WARPS, THREADS = 32 *
 DEVICE void sync() { barrier_sync(1, THREADS - 32); }
 DEVICE void sync_all() { barrier_sync(2, THREADS); }
 
-#ifndef HELD_STEP
-#define HELD_STEP 4
-#endif
-
 struct RowWarp {
   Storage& s;
   Stopwatch watch;
@@ -127,7 +123,7 @@ struct RowWarp {
       for (int i = 0; i < 2; ++i) {
 #pragma unroll
         for (int slot = SLOTS - 1; slot >= FIRST_SLOT; --slot)
-          mma_f16(sums[FIRST_SLOT == 3 ? slot - i : slot],
+          mma_f16(sums[FIRST_SLOT < 2 ? slot : slot - 2 * i - (FIRST_SLOT == 3 && COLUMN % 4)],
                   slot >= 2 ? held[slot & 1][COLUMN + i - STRIPS] : batch.tiles[slot % 2 + 2 * i],
                   batch.b[2 * i], batch.b[2 * i + 1]);
       }
@@ -136,7 +132,7 @@ struct RowWarp {
       for (int slot = FIRST_SLOT; slot < SLOTS; ++slot)
         mma_f16(sums[slot], batch.tiles[slot], batch.b[COLUMN % 2 * 2], batch.b[COLUMN % 2 * 2 + 1]);
     }
-    constexpr bool MAY_END = COLUMN <= ROW_WARPS * FIRST_SLOT + 7 && (COLUMN < STRIPS || COLUMN % HELD_STEP == 0);
+    constexpr bool MAY_END = COLUMN < ROW_WARPS * (FIRST_SLOT + 1);
     if constexpr (COLUMN > LEAST)
       if (!MAY_END || COLUMN > panel) multiply_from<FIRST_SLOT, NEXT>(sums, panel, next, at);
   }
@@ -150,9 +146,11 @@ struct RowWarp {
     Batch batch;
     read_batch<FIRST_SLOT, TILES - 2>(batch, batch, at);
     multiply_from<FIRST_SLOT, TILES - 2>(sums, panel, batch, at);
-    if constexpr (FIRST_SLOT == 3) {  // a lone slot has borrowed its neighbour's sums
+    // An mma's latency is that of four, so the live slots have borrowed the dead ones' sums.
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums[3][i] += sums[2][i];
+    for (int i = 0; i < 4 && FIRST_SLOT >= 2; ++i) {
+      sums[2][i] += sums[0][i], sums[3][i] += sums[1][i];
+      if (FIRST_SLOT == 3) sums[3][i] += sums[2][i];
     }
   }
 

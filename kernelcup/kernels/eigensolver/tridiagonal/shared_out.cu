@@ -18,7 +18,7 @@ DEVICE void list_blocks(Vectors& s, int team, int rank, int column) {
   for (int i = 0; i < count; ++i) {
     Vectors::Place& at = s.places[before + i];
     at.band = band_of(rank, i), at.column = column, at.own = i;
-    at.block = triangle(SIDE - 1 - column) + SIDE - 1 - at.band;
+    at.start = (triangle(SIDE - 1 - column) + SIDE - 1 - at.band) * BLOCK_VECTORS;
   }
   s.live[column] = before + count;
 }
@@ -51,10 +51,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   cluster_sync();
 
   if (warp_index() < MATRIX_WARPS) {
-    raise_registers_to<208>();
+    raise_registers_to<FIXED ? 208 : 136>();
     MatrixWarp{storage, packed, factors, rank, norm, Stopwatch(laps)}.reduce(start);
   } else {
-    lower_registers_to<88>();
+    lower_registers_to<FIXED ? 88 : 104>();
     const Results out{reflectors + origin * padded - start, taus + origin, diagonal + origin,
                       offdiagonal + origin, padded};
     mailboxes += (matrix * CLUSTER + rank) * VECTOR_WARPS;

@@ -25,16 +25,16 @@ struct MatrixWarp {
 
   DEVICE int shared_count() const { return (SHARED_BLOCKS - warp + MATRIX_WARPS - 1) / MATRIX_WARPS; }
   DEVICE int streamed_turn(int i) const { return i ? i + settled : 0; }
-  DEVICE Vectors::Place place(int turn) const { return s.places[turn * MATRIX_WARPS + warp]; }
-  DEVICE uint4* in_shared(int turn) const { return storage.blocks[(turn - 2) * MATRIX_WARPS + warp] + lane; }
+  DEVICE Vectors::Place place(int turn) const { return s.places[turn * MATRIX_WARPS + threadIdx.x / 32]; }
+  DEVICE uint4* in_shared(int turn) const { return storage.blocks[(turn - 1 - FIXED) * MATRIX_WARPS + warp] + lane; }
   DEVICE uint4* in_global(int turn) const {
     const Vectors::Place at = place(turn);
-    return packed + (at.block * BLOCK_VECTORS + lane);
+    return packed + (at.start + lane);
   }
 
   DEVICE void count_blocks(int k) {
     const int live = (s.live[k / 64] - warp + MATRIX_WARPS - 1) / MATRIX_WARPS;
-    settled = min(max(live - 1, 0), 1 + shared_count());
+    settled = min(max(live - 1, 0), FIXED + shared_count());
     streamed = live - settled;
   }
 
@@ -52,7 +52,7 @@ struct MatrixWarp {
     count_blocks(k);
     for (int turn = settled; turn >= 1; --turn) {
       fetch(fixed, in_global(turn));
-      if (turn > 1) store(in_shared(turn), fixed);
+      if (turn > FIXED) store(in_shared(turn), fixed);
     }
     if (streamed) fetch(moving, in_global(0));
   }
@@ -92,6 +92,7 @@ struct MatrixWarp {
     float share = 0.f;
 #pragma unroll 1
     for (int i = 0; i < max(streamed, settled); ++i) {
+      const Vectors::Place second = place(min(i + 1, settled));  // read early, since all its addresses wait for it
       if (i < streamed) {
         const int now = k % 2 ? streamed - 1 - i : i;
         const bool refill = i + 1 < streamed;
@@ -103,17 +104,17 @@ struct MatrixWarp {
         share += add_up(k, at, multiply(k, at, [&](int tile) { return moving[tile]; }, replace));
       }
       if (i >= settled) continue;
-      const Vectors::Place at = place(i + 1);
-      const uint4* const block = in_shared(max(i + 1, 2));
+      const Vectors::Place at = second;
+      const uint4* const block = in_shared(max(i + 1, 1 + FIXED));
       auto from_registers = [&](int tile) { return fixed[tile]; };
       auto from_shared = [&](int tile) { return block[32 * tile]; };
       auto keep = [](int) {};
-      share += add_up(k, at, i ? multiply(k, at, from_shared, keep) : multiply(k, at, from_registers, keep));
+      share += add_up(k, at, i || !FIXED ? multiply(k, at, from_shared, keep) : multiply(k, at, from_registers, keep));
     }
     watch.lap(period, 3);
     const int of_warp = __reduce_add_sync(FULL_WARP, __float2int_rn(share * fixed_by.square));
     if (lane < CLUSTER)
-      store_async(&s.square_shares[rank * MATRIX_WARPS + warp], lane, of_warp, &s.products_arrived);
+      store_async(&s.square_shares[rank * MATRIX_WARPS + opaque(warp)], opaque(lane), of_warp, &s.products_arrived);
     barrier_sync(2, 32 * MATRIX_WARPS);
     watch.lap(period, 4);
     send_sums(k);
@@ -122,10 +123,10 @@ struct MatrixWarp {
 
   // Each live band's sums go to its owner, and row k + 1's to everyone.
   DEVICE void send_sums(int k) const {
-    const int quad = threadIdx.x % 16;
+    const int thread = opaque(static_cast<int>(threadIdx.x)), quad = thread & 15;
 #pragma unroll
     for (int from_end = 0; from_end < SIDE; from_end += 2 * MATRIX_WARPS) {
-      const int band = SIDE - 1 - from_end - threadIdx.x / 16;
+      const int band = SIDE - 1 - from_end - (thread >> 4);
       if (band < (k + 1) / 64) break;
       int4* const sums = reinterpret_cast<int4*>(s.sums[band]) + quad;
       const int4 four = *sums;
@@ -150,7 +151,7 @@ struct MatrixWarp {
     for (int c = 0; c < 4; ++c) set_tile(v_columns[c], columns[64 * c]), set_tile(w_columns[c], columns[64 * c + 32]);
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const int own = opaque(static_cast<int>(at.own));
+      const int own = opaque(at.own);
       Tile v, w;
       read_tile(v, s.v[own][i]);
       read_tile(w, s.w[own][i]);
@@ -176,15 +177,15 @@ struct MatrixWarp {
         if (streamed > 1) fetch(moving, in_global(streamed_turn(i + 1 < streamed ? i + 1 : 0)));
       }
       if (i >= settled) continue;
-      uint4* const block = in_shared(max(i + 1, 2));
-      if (i) update_block(i + 1, [&](int tile) -> uint4& { return block[32 * tile]; });
+      uint4* const block = in_shared(max(i + 1, 1 + FIXED));
+      if (i || !FIXED) update_block(i + 1, [&](int tile) -> uint4& { return block[32 * tile]; });
       else update_block(1, [&](int tile) -> uint4& { return fixed[tile]; });
     }
   }
 
   DEVICE void hand_over() {
     for (int turn = 1; turn <= settled; ++turn) {
-      if (turn > 1) {
+      if (turn > FIXED) {
 #pragma unroll
         for (int i = 0; i < 16; ++i) fixed[i] = in_shared(turn)[32 * i];
       }

@@ -17,7 +17,11 @@
 #define SIDE 16
 #endif
 
-constexpr int MATRIX_WARPS = 8, VECTOR_WARPS = 4, THREADS = 32 * (MATRIX_WARPS + VECTOR_WARPS);
+#ifndef MATRIX_WARPS
+#define MATRIX_WARPS 8
+#endif
+constexpr int FIXED = MATRIX_WARPS == 8;
+constexpr int VECTOR_WARPS = 4, THREADS = 32 * (MATRIX_WARPS + VECTOR_WARPS);
 constexpr int FRAME = 64 * SIDE, END = FRAME - 512;  // the first column that is left to resident.cu
 constexpr int BANDS = (SIDE + CLUSTER - 1) / CLUSTER;  // of one thread block
 constexpr int PASSES = (BANDS + VECTOR_WARPS - 1) / VECTOR_WARPS;
@@ -73,11 +77,11 @@ struct Vectors {
   uint64_t rest_arrived, dots_arrived, products_arrived;
 
   // This thread block's blocks, last column first, and how many of them each column leaves alive.
-  struct alignas(4) Place {
-    uint32_t band : 7, column : 7;
-    uint32_t own : 4;     // own_index(band)
-    uint32_t block : 14;  // its number in packed.cuh
-  } places[BANDS * (SIDE / TEAMS + 1)];
+  struct alignas(16) Place {
+    int band, column;
+    int own;    // own_index(band)
+    int start;  // in packed.cuh's uint4s
+  } places[BANDS * (SIDE / TEAMS + 1) + MATRIX_WARPS];
   uint16_t live[SIDE];
 };
 

@@ -1,0 +1,88 @@
+"""Each phase of the eigensolver beside the least time that memory or the tensor cores allow it.
+
+python -m benchmarks.eigh_phases [BATCHxN ...] [--precision high] [--laps]
+"""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.profiler import ProfilerActivity, profile
+
+from kernelcup.kernels.eigensolver import back, tridiagonal
+from kernelcup.kernels.eigensolver.conquer import solve_tridiagonal
+from reference import generate_input
+
+RANKED = ["40x176", "40x352", "640x512", "60x1024", "8x2048", "1x4096"]
+
+
+def kernel_times(call: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
+    """What a warm call returns, and the seconds that it spends in each kernel."""
+    call()
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as trace:
+        result = call()
+        torch.cuda.synchronize()
+    times = {e.key: e.device_time_total / 1e6 for e in trace.key_averages() if e.device_time_total}
+    return result, times
+
+
+def ceilings() -> tuple[float, float]:
+    """Bytes a second of a large copy, and flops a second of a large fp16 product."""
+    x = torch.randn(8192, 8192, device="cuda", dtype=torch.float16)
+    big = x.repeat(4, 1)
+    copy, product = (sum(kernel_times(call)[1].values()) for call in (big.clone, lambda: x @ x))
+    return 2 * big.nbytes / copy, 2 * len(x) ** 3 / product
+
+
+def report(batch: int, n: int, precision: str, bandwidth: float, rate: float) -> None:
+    a = generate_input(batch=batch, n=n, cond=1, seed=1)
+    width = 2 if precision == "fast" else 4
+
+    def phase(name: str, call: Callable[[], Any], bytes_an_element: float, cubes: float) -> Any:
+        result, times = kernel_times(call)
+        memory, tensor = batch * n * n * bytes_an_element / bandwidth, batch * n**3 * cubes / rate
+        bound = f"{max(memory, tensor) * 1e6:7.0f} {'memory' if memory > tensor else 'tensor'}"
+        kernels = ", ".join(f"{k[:16]} {t * 1e6:.0f}" for k, t in times.items() if t > 2e-6)
+        print(f"{batch:>4}x{n:<5} {name:15} {sum(times.values()) * 1e6:7.0f} {bound}  {kernels}")
+        return result
+
+    reduce = tridiagonal.reduce_in_half if precision == "fast" else tridiagonal.reduce_in_single
+    d, e, reflectors, taus, _ = phase("tridiagonalise", lambda: reduce(a), 2 + width / 2, 4 / 3)
+    _, z = phase("conquer", lambda: solve_tridiagonal(d[:, :n], e[:, :n], precision), width, 4 / 3)
+    phase(
+        "back-transform",
+        lambda: back.back_transform(reflectors, back.fold(reflectors, taus), z),
+        1.5 * width + 4,
+        5 if precision == "fast" else 2,  # Newton–Schulz adds a symmetric product and a full one
+    )
+
+
+def report_laps(batch: int, n: int) -> None:
+    """Cycles between the `watch.lap` calls of the fp16 reduction's first thread block."""
+    laps = torch.zeros(2, 32, 16, 12, dtype=torch.int32, device="cuda")
+    tridiagonal.reduce_in_half(generate_input(batch=batch, n=n, cond=1, seed=1), laps)
+    for kernel, table in zip(("shared_out", "resident"), laps.sum(1), strict=True):
+        for warp, cycles in enumerate(table.tolist()):
+            if any(cycles):
+                print(f"{kernel:>12} warp {warp:2}", *(f"{count:9}" for count in cycles[:8]))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shapes", nargs="*", default=RANKED)
+    parser.add_argument("--precision", choices=["fast", "high"], default="fast")
+    parser.add_argument("--laps", action="store_true", help=report_laps.__doc__)
+    options = parser.parse_args()
+    bandwidth, rate = ceilings()
+    print(f"{torch.cuda.get_device_name()}: {bandwidth / 1e12:.2f} TB/s, {rate / 1e12:.0f} TFLOP/s")
+    print(f"{'shape':^10} {'phase':15} {'µs':>7} {'bound':>7}")
+    for shape in options.shapes:
+        batch, n = map(int, shape.split("x"))
+        report(batch, n, options.precision, bandwidth, rate)
+        if options.laps:
+            report_laps(batch, n)
+
+
+if __name__ == "__main__":
+    main()
