@@ -20,7 +20,7 @@ __all__ = ["back_transform", "fold", "folding", "relative_residuals"]
 LARGEST_ON_CHIP = 512
 
 _PANEL, _TILE = 128, 64
-_FOLD_SHARED_BYTES = 100_864
+_FOLD_SHARED_BYTES = 112_640
 _RING_SHARED_BYTES = 231_424
 _SOURCES = {
     name: Path(__file__).with_name(f"{name}.cu")
@@ -86,6 +86,11 @@ def _tile_maps(*tensors: Tensor) -> list[bytes]:
     return [tensor_map.describe(tensor, (1, _PANEL, _TILE)) for tensor in tensors]
 
 
+def _halves(reflectors: Tensor, folded: Tensor) -> tuple[Tensor, Tensor]:
+    """V and U as fp16, which is how fold.cu leaves them in either precision."""
+    return reflectors.view(torch.float16), folded.view(torch.float16).view(-1, *folded.shape[1:])
+
+
 def _panels(padded: int) -> int:
     return -(-padded // _PANEL)
 
@@ -94,7 +99,9 @@ def _fold(reflectors: Tensor, taus: Tensor, folded: Tensor) -> None:
     batch, padded, _ = reflectors.shape
     kernel = _kernel("fold", SINGLE=reflectors.dtype == torch.float32)
     grid = (batch, _panels(padded))
-    kernel.launch(grid, 256, reflectors, taus, folded, padded, shared=_FOLD_SHARED_BYTES)
+    v, u = _halves(reflectors, folded)
+    maps = *_tile_maps(v), tensor_map.describe(u, (1, 16, _TILE))
+    kernel.launch(grid, 256, *maps, reflectors, taus, folded, padded, shared=_FOLD_SHARED_BYTES)
 
 
 def _on_chip(rows: Tensor, reflectors: Tensor, folded: Tensor) -> Tensor:
@@ -117,8 +124,7 @@ def _on_chip(rows: Tensor, reflectors: Tensor, folded: Tensor) -> Tensor:
 def _sweep(rows: Tensor, reflectors: Tensor, folded: Tensor) -> None:
     batch, padded, _ = rows.shape
     kernel = _kernel("sweep" if rows.dtype == torch.float16 else "sweep_split")
-    y, v, u = (tensor.view(torch.float16) for tensor in (rows, reflectors, folded))
-    maps = _tile_maps(y, v, u.view(-1, padded, padded))
+    maps = _tile_maps(rows.view(torch.float16), *_halves(reflectors, folded))
     blocks = min(batch * _panels(padded), jit.device_limits().sm_count)
     kernel.launch(blocks, 384, *maps, batch, padded, shared=_RING_SHARED_BYTES)
 

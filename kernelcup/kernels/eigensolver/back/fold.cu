@@ -8,120 +8,31 @@
 // A block takes one panel and streams it through shared memory twice, for V·Vᵀ and for T·V. Each of
 // the eight warps owns 16 rows. It finds its rows of T by substitution over 16×16 blocks, which
 // needs no other warp and leaves them in registers, as the left operand of T·V.
-#include "async.cuh"
-#include "panels.cuh"
-#include "split.cuh"
+#include "panel_stream.cuh"
 
 #ifndef SINGLE
 #define SINGLE 0  // whether V is fp32 rather than fp16
 #endif
 
-constexpr int STRIPS = PANEL / 16, THREADS = 32 * STRIPS;
-constexpr int PITCH = TILE + 8, STAGES = 3;
-
-#if SINGLE
-typedef float Element;
-#else
-typedef uint16_t Element;
-#endif
-
-// fp16 tiles form a ring. An fp32 tile is split on its way in, and fills the first two stages.
-typedef uint16_t Tile[PANEL][PITCH];
+constexpr int STRIPS = PANEL / 16;
 constexpr float V_SCALE = SINGLE ? SPLIT_SCALE : 1;
 
 struct Shared {
-  Tile tiles[STAGES];
+  Tile tiles[STREAM_TILES];
   union {
     // Lower triangle of 16×16 blocks, as right operands: V·Vᵀ, but T's own on the diagonal.
     uint4 blocks[STRIPS * (STRIPS + 1) / 2][2][32];
     Tile outgoing[2];
   };
   float diagonal[STRIPS][16][17];
+  uint64_t landed[STREAM_TILES];
 };
 
 DEVICE int block_number(int row, int column) { return row * (row + 1) / 2 + column; }
 
-// The panel's tiles, in the order of use: all of them, and then all again.
-struct Stream {
-  Tile* tiles;
-  Element* corner;
-  int pitch, width, count;  // the panel has min(width, PANEL) rows
-
-  // Calls visit(i, row, column in the tile, address or null) for each 16 bytes that we move.
-  template <typename Visit>
-  DEVICE void for_own_pieces(int step, Visit visit) const {
-    constexpr int PIECE = 16 / sizeof(Element), ACROSS = TILE / PIECE, DOWN = THREADS / ACROSS;
-    const int part = threadIdx.x % ACROSS * PIECE;
-    const int column = (step < count ? step : step - count) * TILE + part;
-#pragma unroll
-    for (int i = 0; i < PANEL / DOWN; ++i) {
-      const int row = threadIdx.x / ACROSS + i * DOWN;
-      visit(i, row, part, row < width && column < width ? corner + row * pitch + column : nullptr);
-    }
-  }
-
-#if SINGLE
-  static constexpr int AHEAD = 1;
-  float4 coming[PANEL * TILE / 4 / THREADS];
-
-  DEVICE void request(int step) {
-    for_own_pieces(step, [&](int i, int, int, float* piece) {
-      coming[i] = piece ? *reinterpret_cast<float4*>(piece) : make_float4(0, 0, 0, 0);
-    });
-  }
-
-  DEVICE const Tile* take(int step) {
-    __syncthreads();
-    for_own_pieces(step, [&](int i, int row, int part, float* piece) {
-      uint2 high, low;
-      split_pair(coming[i].x * V_SCALE, coming[i].y * V_SCALE, high.x, low.x);
-      split_pair(coming[i].z * V_SCALE, coming[i].w * V_SCALE, high.y, low.y);
-      *reinterpret_cast<uint2*>(&tiles[0][row][part]) = high;
-      *reinterpret_cast<uint2*>(&tiles[1][row][part]) = low;
-      if (step < count || !piece) return;
-      uint2* sixteen = reinterpret_cast<uint2*>(piece - part % 16);
-      sixteen[part % 16 / 4] = high;
-      sixteen[part % 16 / 4 + 4] = low;
-    });
-    if (step + 1 < 2 * count) request(step + 1);
-    __syncthreads();
-    return tiles;
-  }
-#else
-  static constexpr int AHEAD = STAGES - 1;
-
-  DEVICE void request(int step) {
-    if (step < 2 * count)
-      for_own_pieces(step, [&](int, int row, int part, uint16_t* piece) {
-        cp_async16(&tiles[step % STAGES][row][part], piece ? piece : corner, piece);
-      });
-    cp_async_commit();
-  }
-
-  DEVICE const Tile* take(int step) {
-    cp_async_wait<AHEAD - 1>();
-    __syncthreads();
-    request(step + AHEAD);
-    return tiles + step % STAGES;
-  }
-#endif
-};
-
-enum Role { LEFT, RIGHT, RIGHT_TRANSPOSED };
-
-// The 16×16 block of V at this strip and column.
-template <Role ROLE>
-DEVICE Split load_block(const Tile* tile, int strip, int column) {
-  const int lane = threadIdx.x % 32;
-  const int row = 16 * strip + (ROLE == RIGHT_TRANSPOSED ? lane % 8 + lane / 16 * 8 : lane % 16);
-  column += ROLE == RIGHT_TRANSPOSED ? lane & 8 : lane / 16 * 8;
-  Split block;
-#pragma unroll
-  for (int half = 0; half <= SINGLE; ++half) {
-    if (ROLE == RIGHT) ldmatrix_trans(half ? block.low : block.high, &tile[half][row][column]);
-    else ldmatrix(half ? block.low : block.high, &tile[half][row][column]);
-  }
-  return block;
+template <int COUNT>
+DEVICE const Sums& block_of(const float (&sums)[COUNT], int column) {
+  return reinterpret_cast<const Sums&>(sums[8 * column]);
 }
 
 // Makes the transpose of `block` the right operand at this place.
@@ -138,38 +49,29 @@ DEVICE Split published(const Shared& shared, int row, int column) {
   return {{high.x, high.y, high.z, high.w}, {low.x, low.y, low.z, low.w}};
 }
 
-// The strip's products with itself and with the next four, cyclically, cover every pair of strips.
-constexpr int PARTNERS = STRIPS / 2 + 1;
-
-DEVICE void gram(Stream& stream, int strip, Sums (&sums)[PARTNERS]) {
-  for (int step = 0; step < stream.count; ++step) {
-    const Tile* tile = stream.take(step);
-    if (16 * strip >= stream.width) continue;
-    // The tensor cores truncate. For fp32 that matters, so each tile's sum starts afresh.
-    Sums fresh[PARTNERS] = {};
+// Adds a tile's share of V·Vᵀ.
+DEVICE void add_gram(float (&gram)[PANEL / 2], const Tile* tile, int group) {
+#if SINGLE
+  // The tensor cores truncate, so each tile's sum starts afresh, small terms first.
+  float fresh[PANEL / 2] = {};
+  pin_registers(fresh);
+  start_gather(fresh, tile[0], group, tile[1], true);
+  start_gather(fresh, tile[1], group, tile[0], true);
+  start_gather(fresh, tile[0], group, tile[0], true);
+  wgmma_wait();
+  pin_registers(fresh);
 #pragma unroll
-    for (int column = 0; column < TILE; column += 16) {
-      const Split own = load_block<LEFT>(tile, strip, column);
-#pragma unroll
-      for (int d = 0; d < PARTNERS; ++d) {
-        const Split other = d ? load_block<RIGHT_TRANSPOSED>(tile, (strip + d) % STRIPS, column)
-                              : on_the_right(own);
-        add_product<SINGLE, SINGLE>(SINGLE ? fresh[d] : sums[d], own, other);
-      }
-    }
-    if (SINGLE)
-#pragma unroll
-      for (int i = 0; i < 8 * PARTNERS; ++i)
-        sums[i / 8][i / 4 % 2][i % 4] += fresh[i / 8][i / 4 % 2][i % 4];
-  }
+  for (int i = 0; i < PANEL / 2; ++i) gram[i] += fresh[i];
+#else
+  start_gather(gram, *tile, group, *tile, true);
+  wgmma_wait();
+  pin_registers(gram);
+#endif
 }
 
 // The strip's diagonal block of T, from that of the Gram matrix, in fp32: a lane for each column.
-DEVICE Split invert_diagonal(float (&stage)[16][17], const Sums& gram, float tau) {
+DEVICE Split invert_diagonal(float (&stage)[16][17], float tau) {
   const int lane = threadIdx.x % 32;
-#pragma unroll
-  for (int i = 0; i < 8; ++i)
-    stage[sum_row(i)][sum_column(i)] = gram[i / 4][i % 4] / (V_SCALE * V_SCALE);
   __syncwarp();
   float column[16];
 #pragma unroll
@@ -190,97 +92,103 @@ DEVICE Split invert_diagonal(float (&stage)[16][17], const Sums& gram, float tau
   return split_sums(inverse, SPLIT_SCALE);
 }
 
-// t[d] is the block of T that lies d to the left of the diagonal.
-DEVICE void substitute(const Shared& shared, int strip, Split (&t)[STRIPS]) {
+// The strip's 16 rows of T, times SPLIT_SCALE.
+DEVICE void invert(Shared& shared, int strip, const float (&gram)[PANEL / 2], float tau,
+                   Split (&t)[STRIPS]) {
+  constexpr float UNSCALE = 1 / (V_SCALE * V_SCALE);
 #pragma unroll
-  for (int d = 1; d < STRIPS; ++d) {
-    if (d > strip) break;
+  for (int j = 0; j < STRIPS; ++j) {
+    if (j > strip) publish(shared, j, strip, split_sums(block_of(gram, j), SPLIT_SCALE * UNSCALE));
+    if (j == strip)
+#pragma unroll
+      for (int i = 0; i < 8; ++i)
+        shared.diagonal[j][sum_row(i)][sum_column(i)] = gram[8 * j + i] * UNSCALE;
+  }
+  const Split diagonal = invert_diagonal(shared.diagonal[strip], tau);
+  publish(shared, strip, strip, transposed(diagonal));
+  __syncthreads();
+#pragma unroll
+  for (int j = STRIPS - 1; j >= 0; --j) {
+    t[j] = j == strip ? diagonal : Split{};
+    if (j >= strip) continue;
     Sums rest = {}, solved = {};
 #pragma unroll
-    for (int e = 0; e < d; ++e)
-      add_product<true, true>(rest, t[e], published(shared, strip - e, strip - d));
-    const Split right_side = split_sums(rest, -1 / SPLIT_SCALE);
-    add_product<true, true>(solved, right_side, published(shared, strip - d, strip - d));
-    t[d] = split_sums(solved, 1 / SPLIT_SCALE);
+    for (int i = STRIPS - 1; i > j; --i)
+      if (i <= strip) add_product(rest, t[i], published(shared, i, j));
+    add_product(solved, split_sums(rest, -1 / SPLIT_SCALE), published(shared, j, j));
+    t[j] = split_sums(solved, 1 / SPLIT_SCALE);
   }
 }
 
-// Stages the strip's 16 rows of one tile of U = T·V. STRIP is a constant so that the code runs
-// straight, and the loads can be hoisted over the products.
-template <int STRIP = 0>
-DEVICE void multiply(Shared& shared, int strip, const Split (&t)[STRIPS], const Tile* tile) {
-  if constexpr (STRIP < STRIPS - 1)
-    if (strip != STRIP) return multiply<STRIP + 1>(shared, strip, t, tile);
-  const int lane = threadIdx.x % 32;
+// The warpgroup's rows of one tile of T·V, where its rows of T end after BLOCKS blocks.
+template <int BLOCKS>
+DEVICE void multiply(float (&u)[TILE / 2], const Split (&t)[STRIPS], const Tile* tile) {
+  wgmma_fence();
 #pragma unroll
-  for (int column = 0; column < TILE; column += 32) {
-    Sums u[2] = {};
+  for (int term = SINGLE ? 0 : 1; term < 3; ++term)
 #pragma unroll
-    for (int d = STRIP; d >= 0; --d)  // the large diagonal block last, against truncation
-#pragma unroll
-      for (int i = 0; i < 2; ++i)
-        add_product<true, SINGLE>(u[i], t[d], load_block<RIGHT>(tile, STRIP - d, column + 16 * i));
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const Split block = split_sums(u[i], 1 / SPLIT_SCALE);
-      const int row = 16 * STRIP + lane % 16, start = column + 16 * i + lane / 16 * 8;
-      stmatrix(&shared.outgoing[0][row][start], block.high);
-      if (SINGLE) stmatrix(&shared.outgoing[1][row][start], block.low);
-    }
-  }
+    for (int j = 0; j < BLOCKS; ++j)
+      wgmma_f16<true>(u, term == 1 ? t[j].low : t[j].high,
+                      tile_descriptor(tile[term == 0]) + 128 * j);
+  wgmma_commit();
+  wgmma_wait();
+  pin_registers(u);
 }
 
-// Writes the staged rows, of which `columns` lie inside the matrix. Low halves go a matrix further.
-DEVICE void write_rows(const Shared& shared, int strip, uint16_t* corner, int padded, int columns) {
-  const int column = threadIdx.x % 8 * 8;
+// Stores the strip's rows of one tile of U. Low halves go to the next matrix of the map.
+DEVICE void store_rows(Shared& shared, int strip, const float (&u)[TILE / 2], const TensorMap& map,
+                       BoxCorner at) {
+  const bool leads = threadIdx.x % 32 == 0;
+  if (leads) tma_store_wait_read();
   __syncwarp();
-  if (column >= columns) return;
 #pragma unroll
-  for (int i = 0; i < 4 + 4 * SINGLE; ++i) {
-    const int half = i / 4, row = 16 * strip + i % 4 * 4 + threadIdx.x % 32 / 8;
-    *reinterpret_cast<uint4*>(corner + (half * padded + row) * padded + column) =
-        *reinterpret_cast<const uint4*>(&shared.outgoing[half][row][column]);
+  for (int part = 0; part < TILE / 16; ++part) {
+    const Split block = split_sums(block_of(u, part), 1 / SPLIT_SCALE);
+    stmatrix(fragment_row(shared.outgoing[0], part), block.high);
+    if (SINGLE) stmatrix(fragment_row(shared.outgoing[1], part), block.low);
   }
+  fence_proxy_async();
+  __syncwarp();
+  for (int half = 0; leads && half <= SINGLE; ++half)
+    tma_store(map, {at.matrix + half, at.row, at.column}, shared.outgoing[half] + strip * 16 * 128);
 }
 
-// The grid is (batch, panels). U is written only from its panel's first column on.
-// With SINGLE, V and U both leave split, times SPLIT_SCALE: each 16 values of V become their high
-// halves and then their low ones, in place, and `folded` is [batch, half, padded, padded].
-extern "C" __global__ void __launch_bounds__(THREADS, SINGLE ? 1 : 2)
-    fold(Element* reflectors, const float* taus, uint16_t* folded, int padded) {
+// The grid is (batch, panels). v maps fp16 reflectors by tiles, and u maps `folded` by 16 rows of
+// a tile. U is written only from its panel's first column on. With SINGLE, V and U both leave
+// split, times SPLIT_SCALE: V in place, and U as [batch, half, padded, padded].
+extern "C" __global__ void __launch_bounds__(STREAM_THREADS, SINGLE ? 1 : 2)
+    fold(const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap u, void* reflectors,
+         const float* taus, void* folded, int padded) {
   DYNAMIC_SHARED(memory);
-  Shared& shared = *reinterpret_cast<Shared*>(memory);
-  // Warps w and w + 4 share a tensor core, so they get a short and a long row of T.
-  const int warp = __shfl_sync(FULL_WARP, threadIdx.x / 32, 0), strip = warp < 4 ? warp : 11 - warp;
-  const int first = blockIdx.y * PANEL, width = padded - first;
-  const int64_t first_row = int64_t(blockIdx.x) * padded + first,
-                corner = first_row * padded + first;
-  Stream stream{shared.tiles, reflectors + corner, padded, width, (width + TILE - 1) / TILE};
-  for (int step = 0; step < Stream::AHEAD; ++step) stream.request(step);
-  if (!SINGLE && padded > PANEL && threadIdx.x == 0)
-    slab_flags(folded, blockIdx.x, padded)[blockIdx.y] = 0;
-  const bool inside = 16 * strip < width;
+  Shared& shared = *reinterpret_cast<Shared*>(align_for_tiles(memory));
+  const int strip = __shfl_sync(FULL_WARP, threadIdx.x / 32, 0), first = blockIdx.y * PANEL;
+  const Panel panel{int(blockIdx.x), first, padded - first};
+  const int64_t first_row = int64_t(panel.matrix) * padded + first;
+#if SINGLE
+  SingleStream stream{panel, shared.tiles,
+                      static_cast<float*>(reflectors) + first_row * padded + first, padded};
+#else
+  HalfStream stream{panel, shared.tiles, shared.landed, v};
+  if (padded > PANEL && threadIdx.x == 32) slab_flags(folded, panel.matrix, padded)[blockIdx.y] = 0;
+#endif
+  stream.start();
+  const bool inside = 16 * strip < panel.width;
   const float tau = inside ? taus[first_row + 16 * strip + threadIdx.x % 16] : 0;
 
-  Sums sums[PARTNERS] = {};
-  gram(stream, strip, sums);
-#pragma unroll
-  for (int d = 1; d < PARTNERS; ++d) {
-    const Split block = split_sums(sums[d], SPLIT_SCALE / (V_SCALE * V_SCALE));
-    if (strip + d < STRIPS) publish(shared, strip + d, strip, block);
-    else if (d < STRIPS / 2) publish(shared, strip, strip + d - STRIPS, transposed(block));
-  }
+  float gram[PANEL / 2] = {};
+  pin_registers(gram);
+  for (int step = 0; step < panel.tiles(); ++step) add_gram(gram, stream.take(step), strip / 4);
   Split t[STRIPS];
-  t[0] = invert_diagonal(shared.diagonal[strip], sums[0], tau);
-  publish(shared, strip, strip, transposed(t[0]));
-  __syncthreads();
-  if (inside) substitute(shared, strip, t);
+  invert(shared, strip, gram, tau, t);
 
-  uint16_t* target = folded + corner + (SINGLE ? int64_t(blockIdx.x) * padded * padded : 0);
-  for (int step = 0; step < stream.count; ++step) {
-    const Tile* tile = stream.take(stream.count + step);
-    if (!inside) continue;
-    multiply(shared, strip, t, tile);
-    write_rows(shared, strip, target + step * TILE, padded, width - step * TILE);
+  for (int step = panel.tiles(); step < 2 * panel.tiles(); ++step) {
+    const Tile* tile = stream.take(step);
+    float sums[TILE / 2] = {};
+    pin_registers(sums);
+    if (strip < STRIPS / 2) multiply<STRIPS / 2>(sums, t, tile);
+    else multiply<STRIPS>(sums, t, tile);
+    const BoxCorner at{panel.matrix << SINGLE, first + 16 * strip, first + panel.tile(step) * TILE};
+    if (inside) store_rows(shared, strip, sums, u, at);
   }
+  if (threadIdx.x % 32 == 0) tma_store_wait_read();
 }

@@ -28,16 +28,6 @@ DEVICE void for_each_step(int batch, int tiles, Visit visit) {
       }
 }
 
-// Which phase each slot's barriers are in.
-struct Parities {
-  uint32_t bits = 0;
-
-  DEVICE uint32_t next(int slot) {
-    bits ^= 1 << slot;
-    return ~bits >> slot & 1;
-  }
-};
-
 // 64 columns fill PARTS tiles: one in fp16, two in fp32. The tensor map counts 16-bit words.
 template <int SLOTS, int PARTS>
 struct SlabCache {

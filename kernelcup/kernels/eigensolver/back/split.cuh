@@ -48,13 +48,12 @@ DEVICE Split on_the_right(const Split& block) {
           {block.low[0], block.low[2], block.low[1], block.low[3]}};
 }
 
-// sums += a·b. A_LOW and B_LOW say whether that operand has a low half.
-template <bool A_LOW, bool B_LOW>
+// sums += a·b.
 DEVICE void add_product(Sums& sums, const Split& a, const Split& b) {
 #pragma unroll
   for (int side = 0; side < 2; ++side) {
-    if (A_LOW) mma_f16(sums[side], a.low, b.high[2 * side], b.high[2 * side + 1]);
-    if (B_LOW) mma_f16(sums[side], a.high, b.low[2 * side], b.low[2 * side + 1]);
+    mma_f16(sums[side], a.low, b.high[2 * side], b.high[2 * side + 1]);
+    mma_f16(sums[side], a.high, b.low[2 * side], b.low[2 * side + 1]);
     mma_f16(sums[side], a.high, b.high[2 * side], b.high[2 * side + 1]);
   }
 }

@@ -16,6 +16,16 @@ DEVICE void warp_arrive(uint64_t* barrier) {
   if (threadIdx.x % 32 == 0) mbarrier_arrive(barrier);
 }
 
+// Which phase each slot's barriers are in.
+struct Parities {
+  uint32_t bits = 0;
+
+  DEVICE uint32_t next(int slot) {
+    bits ^= 1 << slot;
+    return ~bits >> slot & 1;
+  }
+};
+
 // Whose turn it is at each stage of a ring. The producer and each consumer have a copy.
 template <int STAGES>
 struct Turns {
