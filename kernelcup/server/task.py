@@ -1,6 +1,7 @@
 """What a worker is given and what it gives back. Both are plain JSON, and name no server's file."""
 
 import dataclasses
+import logging
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,9 @@ from typing import Any, Self
 
 from kernelcup import records
 from kernelcup.board import judging
+from kernelcup.board.names import one_line
 from kernelcup.errors import RecordError, UsageError
-from kernelcup.judge import Limits, Options, Sampling, Sandbox
+from kernelcup.judge import Limits, Options, Progress, Sampling, Sandbox
 from kernelcup.judge.staging import write_files
 from kernelcup.problem import Problem, is_safe_name, load_problem
 from kernelcup.result import Mode, Result
@@ -134,12 +136,18 @@ def execute(task: Task, station: Station) -> Report:
             hidden=station.hidden,
         )
         candidates = [judging.Candidate("", each.unpack()) for each in task.submissions]
-        judged = judging.judge_together(_problem(task), candidates, options)
+        judged = judging.judge_together(_problem(task), candidates, options, _log_notice)
     except (UsageError, OSError) as error:
         return Report(error=str(error) or type(error).__name__)
     return Report(
         tuple(each.result for each in judged), tuple(pack_files(each.library) for each in judged)
     )
+
+
+def _log_notice(step: Progress) -> None:
+    """Such as whom the run is waiting for, which a host could not otherwise tell."""
+    if step.notice:
+        logging.getLogger(__name__).info("%s", one_line(step.text))
 
 
 def _problem(task: Task) -> Problem:
