@@ -15,6 +15,7 @@ from kernelcup.spec import Spec, is_spec_value, without_seed
 
 _SUBMISSION = "@SUBMISSION@"
 _MAX_TASK_BYTES = 1_000_000
+_NOUNS: dict[type, str] = {list: "list", dict: "mapping", str: "string"}
 # GPU MODE's folders cannot ask for fewer themselves. sort_py adds the seed to its fp32 data, so
 # that with 31 bits every row would be constant.
 _SEED_BITS = {"sort_py": 16}
@@ -142,8 +143,7 @@ def _read_task(path: Path) -> dict[str, Any]:
 def _get(config: dict[str, Any], key: str, kind: type, default: Any) -> Any:
     value = config.get(key, default)
     if value is not default and not isinstance(value, kind):
-        noun = {list: "list", dict: "mapping", str: "string"}[kind]
-        raise ProblemError(f"{key} must be a {noun}")
+        raise ProblemError(f"{key} must be a {_NOUNS[kind]}")
     return value
 
 
