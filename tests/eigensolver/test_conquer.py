@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
@@ -5,6 +7,7 @@ from kernelcup.kernels.eigensolver import conquer
 from kernelcup.kernels.eigensolver.conquer import tree
 from kernelcup.kernels.eigensolver.plain import conquer as plain
 from tests.eigensolver.hard_matrices import TRIDIAGONAL, errors
+from tests.emulator import H100
 
 SOLVERS = {"plain": plain.solve_tridiagonal, "kernels": conquer.solve_tridiagonal}
 
@@ -78,6 +81,7 @@ def test_hard_spectra(solver, n, precision, kernel_device):
         (300, "high", 512, 5, "glued_wilkinson_1e-3"),
         (390, "fast", 128, 5, "noise_tail"),
         (520, "fast", 256, 3, "reduced_gaussian"),
+        (1030, "fast", 512, 1, "noise_tail"),
     ],
 )
 def test_every_way_to_share_out_a_join_agrees_with_the_plain_twin(
@@ -91,6 +95,13 @@ def test_every_way_to_share_out_a_join_agrees_with_the_plain_twin(
     twin_values, twin_vectors = plain.solve_tridiagonal(d, e, precision)
     check(d, e, twin_values, twin_vectors, precision)
     assert (values - twin_values).abs().max() <= 1e-5 * values.abs().max()
+
+
+@pytest.mark.parametrize("kernel_device", [{"limits": replace(H100, sm_count=1)}], indirect=True)
+@pytest.mark.parametrize("precision", ["fast", "high"])
+def test_a_full_card_gives_each_block_wide_strips_and_several_tiles(precision, kernel_device):
+    d, e = bands(400, kernel_device, ["reduced_gaussian", "graded_up"])
+    check(d, e, *conquer.solve_tridiagonal(d, e, precision), precision)
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])

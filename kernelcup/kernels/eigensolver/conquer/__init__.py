@@ -1,7 +1,8 @@
 """Batched divide and conquer for symmetric tridiagonal matrices.
 
 The eigenvalues come first, for every level of the tree (tree.py). Then one matrix product per
-level builds the vectors (merge.py). `eigensolver.plain.conquer` explains the method.
+level builds the vectors (merge.py), which needs Hopper.
+`eigensolver.plain.conquer` explains the method.
 """
 
 from torch import Tensor

@@ -34,7 +34,8 @@ struct Join {
       : key(scratch + KEY * stride), pole(scratch + POLE * stride),
         weight(scratch + WEIGHT * stride), edge(scratch + EDGE * stride),
         carried(scratch + CARRIED * stride), origin(scratch + ORIGIN * stride),
-        shift(scratch + SHIFT * stride), source(reinterpret_cast<Source*>(scratch + SOURCE * stride)),
+        shift(scratch + SHIFT * stride),
+        source(reinterpret_cast<Source*>(scratch + SOURCE * stride)),
         size(size), half(half), tear(tear) {}
 };
 
@@ -53,7 +54,8 @@ struct Rank {
   int overall, in_half;
 };
 
-// Where a stable sort would put key[position], of all keys or of those on its side of `half`.
+// Where a stable sort of all keys, and one of each half, would put key[position]. The second needs
+// halves of whole chunks.
 template <int CHUNK>
 DEVICE Rank rank_of(const real* key, int size, int half, int position, Team team) {
   const real mine = key[position], just_above = nextafter(mine, 2 * DEFLATED);
@@ -68,12 +70,12 @@ DEVICE Rank rank_of(const real* key, int size, int half, int position, Team team
     if (start < half) below_left = below;
   }
   const int counts = team.sum(int(below) + (int(below_left) << 16));
-  int rank = counts & 0xffff;
+  const int left = counts >> 16, right = (counts & 0xffff) - left;
+  int ties = 0;
   const Chunk<CHUNK> neighbours = load_chunk<CHUNK>(key + own_start);
 #pragma unroll
-  for (int k = 0; k < CHUNK - 1; ++k) rank += own_start + k < position && neighbours.at[k] == mine;
-  const int right = (counts & 0xffff) - (counts >> 16);
-  return {rank, position < half ? rank - right : half + rank - (counts >> 16)};
+  for (int k = 0; k < CHUNK - 1; ++k) ties += own_start + k < position && neighbours.at[k] == mine;
+  return {left + right + ties, (position < half ? left : half + right) + ties};
 }
 
 // Step 1: sorts and deflates at once.
@@ -91,7 +93,7 @@ DEVICE void place_pole(const Join& join, int position, Eigenpair pair, Team team
   join.source[slot] = {uint16_t(position), uint16_t(rank.in_half)};
 }
 
-// Step 2.
+// Step 2: with `pooled`, the whole warp lies within this join.
 template <int CHUNK>
 DEVICE void place_root(const Join& join, int slot, Team team, bool pooled) {
   const bool live = join.pole[slot] < DEFLATED;
@@ -167,14 +169,15 @@ DEVICE Mixture finish_pair(const Join& join, int slot, Team team, Eigenpair& pai
   return {origin, norm * scale, -norm};
 }
 
-// All four steps, for a join whose scratch space is in shared memory and whose pairs have a team
+// All four steps, for a join whose scratch space is in shared memory and whose pairs have a thread
 // each. Every thread of the block calls this; whole warps may be `idle`.
 template <int CHUNK>
-DEVICE Mixture join_in_block(const Join& join, int position, Team team, bool idle, float negligible,
+DEVICE Mixture join_in_block(const Join& join, int position, bool idle, float negligible,
                              Eigenpair& pair, Ingredient& ingredient) {
-  const bool within_warp = 2 * join.half <= team.stride;
+  const Team team = Team::alone();
+  const bool within_warp = 2 * join.half <= 32;
   const auto barrier = [&] { within_warp ? __syncwarp() : __syncthreads(); };
-  if (!idle && team.member == 0) join.key[position] = sort_key(join, position, pair, negligible);
+  if (!idle) join.key[position] = sort_key(join, position, pair, negligible);
   barrier();
   if (!idle) place_pole<CHUNK>(join, position, pair, team);
   barrier();

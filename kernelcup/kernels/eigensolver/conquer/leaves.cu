@@ -7,10 +7,6 @@
 #include "mma.cuh"
 #include "warp.cuh"
 
-#ifndef RESIDENT
-#define RESIDENT 12
-#endif
-
 // Rows are read four floats at a time, and padded so that writing them spreads over the banks.
 struct Leaf {
   alignas(16) float vector[LEAF][LEAF / 2 + 4];
@@ -24,7 +20,9 @@ DEVICE float unit_of(Leaf& leaf, const float* diagonal, const float* offdiagonal
   float bound = 0;
 #pragma unroll 8
   for (int row = threadIdx.x; row < n; row += LEAF) {
-    const float above = row > 0 ? offdiagonal[row - 1] : 0, below = row < n - 1 ? offdiagonal[row] : 0;
+    const float above = row > 0 ? offdiagonal[row - 1] : 0;
+    const float below = row < n - 1 ? offdiagonal[row] : 0;
+    // fminf turns NaN into infinity, which fmaxf keeps.
     bound = fmaxf(bound, fminf(fabsf(diagonal[row]) + (fabsf(above) + fabsf(below)), INFINITY));
   }
   bound = warp_max(bound);
@@ -117,7 +115,8 @@ DEVICE void mix_half_leaves(Leaf& leaf, Mixture mixture) {
 }
 
 // Storing from the sums transposes the components, so an even number of merges needs it undone.
-DEVICE void store_leaf(const Leaf& leaf, Mixture mixture, int levels, uint16_t* vectors, int plane) {
+DEVICE void store_leaf(const Leaf& leaf, Mixture mixture, int levels, uint16_t* vectors,
+                       int plane) {
   vectors += (threadIdx.x / 32 * 32 + threadIdx.x % 32 / 4) * LEAF + threadIdx.x % 4 * 8;
 #pragma unroll 1
   for (int start = 0; start < LEAF; start += LEAF / 2) {
@@ -138,8 +137,8 @@ DEVICE Mixture join_level(Leaf& leaf, int half, float negligible, Eigenpair& pai
   const int start = int(threadIdx.x) & -(2 * half);
   const Join join(leaf.scratch[0] + start, LEAF, 2 * half, half, leaf.coupling[start + half - 1]);
   Ingredient ingredient;
-  const Mixture mixture = join_in_block<CHUNK>(join, threadIdx.x - start, Team::alone(), false,
-                                               negligible, pair, ingredient);
+  const Mixture mixture =
+      join_in_block<CHUNK>(join, threadIdx.x - start, false, negligible, pair, ingredient);
   leaf.pole[start + ingredient.source.position] = ingredient.pole;
   leaf.numerator[start + ingredient.source.position] = ingredient.numerator;
   2 * half == LEAF ? __syncthreads() : __syncwarp();
@@ -147,7 +146,7 @@ DEVICE Mixture join_level(Leaf& leaf, int half, float negligible, Eigenpair& pai
 }
 
 // vectors: fp16 [matrix, 2 halves, padded, LEAF]
-extern "C" __global__ void __launch_bounds__(LEAF, HIGH ? 8 : RESIDENT)
+extern "C" __global__ void __launch_bounds__(LEAF, HIGH ? 8 : 12)
 leaves(const float* diagonal, int64_t diagonal_stride, const float* offdiagonal,
        int64_t offdiagonal_stride, int n, int padded, int levels, float negligible, float* units,
        real* state, uint16_t* vectors) {

@@ -16,7 +16,6 @@
 #ifndef COMPONENTS
 #define COMPONENTS 128
 #define STAGES 3
-#define RESIDENT 3
 #define SPLIT 0
 #define OUTPUT 0
 #endif
@@ -25,6 +24,8 @@
 enum { ROUNDED_OUTPUT, SPLIT_OUTPUT, FLOAT_OUTPUT };
 constexpr int HALVES = SPLIT ? 2 : 1, DEPTH = 64 / HALVES, PANELS = COMPONENTS / 64;
 constexpr int THREADS = 128, TILE = 64;
+// The sums leave room for two to five blocks on an SM, and the stages must too.
+constexpr int RESIDENT = COMPONENTS == 256 ? 3 - SPLIT : COMPONENTS == 128 ? 4 : 5;
 
 struct Stage {
   uint4 chunk[HALVES][PANELS][DEPTH][8];
@@ -43,7 +44,7 @@ struct Reach {
   int own_size, own_live;    // of the old ones in this half
   int deflated_before;       // in the other half, if that is the left
 
-  // The first stage's worth of them, and the end.
+  // The first and the end step, of DEPTH old vectors each.
   DEVICE int2 steps(int tile) const {
     const int first = tile * TILE, end = min(first + TILE, size);
     const int from = first < live ? 0 : own_live + max(first - live - deflated_before, 0);
@@ -56,7 +57,7 @@ struct Reach {
 DEVICE Reach read_recipe(Ingredients ingredients, int* counts, const real* recipe, int padded,
                          int size, int half, int side) {
   int count = 0;  // of live vectors: this half's, and above them the other half's
-#pragma unroll 1
+#pragma unroll (COMPONENTS == 256 ? 2 : 1)
   for (int k = threadIdx.x; k < half; k += THREADS) {
     // Beyond the matrix, a repeat of the last entry keeps the products finite.
     const int own = min(side + k, size - 1), other = min((half ^ side) + k, size - 1);
@@ -89,7 +90,8 @@ DEVICE void gather(Stage& stage, const uint16_t* old, int plane, const uint32_t*
     for (int part = 0; part < HALVES; ++part)
 #pragma unroll
       for (int panel = 0; panel < PANELS; ++panel)
-        cp_async16(&stage.chunk[part][panel][row][chunk ^ row % 8], from + part * plane + 64 * panel);
+        cp_async16(&stage.chunk[part][panel][row][chunk ^ row % 8],
+                   from + part * plane + 64 * panel);
   }
 }
 
@@ -190,7 +192,8 @@ merge(const uint16_t* old, void* vectors, const real* recipe, int recipe_stride,
   int ahead_tile = first_tile, filling = 0, reading = 0;
   int2 ahead = reach.steps(first_tile);
   const auto fetch = [&] {
-    while (ahead.x == ahead.y && ahead_tile + slices < tiles) ahead = reach.steps(ahead_tile += slices);
+    while (ahead.x == ahead.y && ahead_tile + slices < tiles)
+      ahead = reach.steps(ahead_tile += slices);
     if (ahead.x < ahead.y)
       gather(stages[filling], old, old_plane, ingredients.source + DEPTH * ahead.x++);
     cp_async_commit();

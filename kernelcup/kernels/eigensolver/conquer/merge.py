@@ -1,7 +1,6 @@
 """Launches merge.cu, the matrix product that takes the vectors up one level."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,21 +9,19 @@ from kernelcup.kernels import jit
 
 _SOURCE = Path(__file__).with_name("merge.cu")
 _ROUNDED_OUTPUT, _SPLIT_OUTPUT, _FLOAT_OUTPUT = range(3)
+_THREADS, _TILE = 128, 64
+_STAGE_BYTES = 128  # for each component
 
 
-class Plan(NamedTuple):
-    components: int  # of a strip
-    stages: int
-    resident: int  # thread blocks on an SM
-    log_slices: int  # of the thread blocks that share a strip
+def choose_strips(batch: int, padded: int, half: int, sm_count: int) -> tuple[int, int]:
+    """The components of a strip, and log₂ of the number of thread blocks that share its tiles.
 
-
-def choose_plan(batch: int, padded: int, half: int, sm_count: int) -> Plan:
-    components = min(half, 256 if batch * padded >= 128 * sm_count or padded > 1024 else 128)
-    resident = {64: 5, 128: 4, 256: 2}[components]
-    strips, tiles = batch * -(-padded // components), min(2 * half, padded) // 32
-    slices = min(tiles - 1, 12 * resident * sm_count // strips)
-    return Plan(components, 3, resident, max(slices.bit_length() - 1, 0))
+    A block takes two tiles, which halves the cost of starting, unless the card then has room left.
+    """
+    small = padded <= 1024 and batch * padded < 128 * sm_count
+    components = min(half, 128 if small else 256)
+    strips, log_tiles = batch * -(-padded // components), (2 * half // _TILE).bit_length() - 1
+    return components, log_tiles - (strips << log_tiles > 4 * sm_count)
 
 
 def merge(old: Tensor, new: Tensor, recipe: Tensor, n: int, ranks: Tensor | None) -> None:
@@ -33,7 +30,9 @@ def merge(old: Tensor, new: Tensor, recipe: Tensor, n: int, ranks: Tensor | None
     Two halves are the high and low parts of a split number. The last merge takes the `ranks`.
     """
     batch, halves, padded, half = old.shape
-    plan = choose_plan(batch, padded, half, jit.device_limits(old.device).sm_count)
+    sm_count = jit.device_limits(old.device).sm_count
+    components, log_slices = choose_strips(batch, padded, half, sm_count)
+    stages = 2 if components == 256 and halves == 1 else 3
     in_halves = _SPLIT_OUTPUT if new.shape[1] == 2 else _ROUNDED_OUTPUT
     kernel = jit.load(
         _SOURCE,
@@ -41,15 +40,13 @@ def merge(old: Tensor, new: Tensor, recipe: Tensor, n: int, ranks: Tensor | None
         HIGH=recipe.dtype == torch.float64,
         SPLIT=halves == 2,
         OUTPUT=_FLOAT_OUTPUT if new.dtype == torch.float32 else in_halves,
-        COMPONENTS=plan.components,
-        STAGES=plan.stages,
-        RESIDENT=plan.resident,
+        COMPONENTS=components,
+        STAGES=stages,
     )
     kernel.launch(
-        batch * -(-padded // plan.components) << plan.log_slices,
-        128,
-        *(old, new, recipe, recipe.stride(0), ranks, n, padded, half, new.shape[3]),
-        plan.log_slices,
-        shared=1024 + plan.stages * plan.components * 128 + half * (recipe.itemsize + 8),
+        batch * -(-padded // components) << log_slices,
+        _THREADS,
+        *(old, new, recipe, recipe.stride(0), ranks, n, padded, half, new.shape[3], log_slices),
+        shared=1024 + stages * components * _STAGE_BYTES + half * (recipe.itemsize + 8),
         overlap=True,
     )

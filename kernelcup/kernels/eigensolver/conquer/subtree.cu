@@ -6,23 +6,16 @@
 
 #ifndef SPAN
 #define SPAN 512
-#define LOG_TEAMS 5
 #endif
-
-#ifndef FILL
-#define FILL 1024
-#endif
-constexpr int THREADS = SPAN * (32 >> LOG_TEAMS);
 
 // recipes: [matrix, level, RECIPE_ROWS, padded], of which this writes the first `own_levels`.
-extern "C" __global__ void __launch_bounds__(THREADS, ((HIGH ? 512 : FILL) + THREADS - 1) / THREADS)
+extern "C" __global__ void __launch_bounds__(SPAN, (HIGH ? 512 : 1024) / SPAN)
 subtree(real* state, real* recipes, int padded, int levels, int own_levels, float negligible) {
   DYNAMIC_SHARED(memory);
   real* scratch = reinterpret_cast<real*>(memory);
   const int per_matrix = (padded + SPAN - 1) / SPAN;
   const int64_t matrix = blockIdx.x / per_matrix;
-  const Team team = Team::one_of(LOG_TEAMS);
-  const int row = blockIdx.x % per_matrix * SPAN + team.index();
+  const int row = blockIdx.x % per_matrix * SPAN + threadIdx.x;
   const bool idle = row >= padded;
   state += matrix * STATE_ROWS * padded;
   wait_for_previous_kernel();
@@ -36,11 +29,11 @@ subtree(real* state, real* recipes, int padded, int levels, int own_levels, floa
                     tear_at(state + COUPLING * padded, padded, row, half));
     Ingredient ingredient;
     const Mixture mixture =
-        join_in_block<WIDE_CHUNK>(join, row - start, team, idle, negligible, pair, ingredient);
-    if (idle || team.member != 0) continue;
+        join_in_block<WIDE_CHUNK>(join, row - start, idle, negligible, pair, ingredient);
+    if (idle) continue;
     real* recipe = recipes + (matrix * levels + level) * RECIPE_ROWS * padded + start;
     store_ingredient(recipe, padded, ingredient);
     store_mixture(recipe, padded, row - start, mixture);
   }
-  if (!idle && team.member == 0) store_pair(state, padded, row, pair);
+  if (!idle) store_pair(state, padded, row, pair);
 }

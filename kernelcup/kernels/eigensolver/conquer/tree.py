@@ -28,17 +28,12 @@ class Tree(NamedTuple):
 
 def choose_span(batch: int, padded: int, sm_count: int) -> int:
     """The largest blocks that one thread block joins. Above that, joins spread over the card."""
-    return 512 if batch * padded >= 256 * sm_count else 256 if padded <= 512 else 128
-
-
-def choose_span_teams(batch: int, padded: int, span: int, sm_count: int) -> int:
-    """The same as `choose_log_teams`, within a span."""
-    return 5
+    return 512 if padded <= 384 or batch * padded >= 256 * sm_count else 128
 
 
 def choose_log_teams(batch: int, padded: int, sm_count: int) -> int:
     """A warp takes 2^this eigenpairs: all it can, once each SM has about 48 warps."""
-    return min(5, max(2, (batch * padded // (48 * sm_count)).bit_length() - 1))
+    return min(5, max(1, (batch * padded // (48 * sm_count)).bit_length() - 1))
 
 
 def grow_tree(diagonal: Tensor, offdiagonal: Tensor, padded: int, precision: str) -> Tree:
@@ -65,11 +60,10 @@ def grow_tree(diagonal: Tensor, offdiagonal: Tensor, padded: int, precision: str
     )
 
     span = min(choose_span(batch, padded, sm_count), LEAF << levels)
-    span_teams = choose_span_teams(batch, padded, span, sm_count)
     own_levels = (span // LEAF).bit_length() - 1
-    jit.load(_SUBTREE, "subtree", HIGH=high, SPAN=span, LOG_TEAMS=span_teams).launch(
+    jit.load(_SUBTREE, "subtree", HIGH=high, SPAN=span).launch(
         blocks(span),
-        min(span, padded) * (32 >> span_teams),
+        min(span, padded),
         *(state, tree.recipes, padded, levels, own_levels, negligible),
         shared=_SCRATCH_ROWS * span * real.itemsize,
         overlap=True,
