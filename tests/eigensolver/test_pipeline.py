@@ -59,3 +59,39 @@ def test_hard_matrices(n):
     if n <= tridiagonal.LARGEST_SINGLE:
         worst = torch.maximum(*errors(a, *pipeline.solve(a, "high")))
         assert worst.max() < 5, list(HARD)[worst.argmax()]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [100, 353])
+def test_replayed_results_belong_to_their_own_call(n):
+    batches = [families(n, "cuda", case, "dense") for case in ("band", "psd", "repeated", "mixed")]
+    answers = [pipeline.solve(a, "fast") for a in batches]
+    for a, answer in zip(batches, answers, strict=True):
+        assert_passes(a, *answer)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("batch", "n"), [(1, 353), (3, 511), (1, 513), (3, 1023), (2, 2049)])
+def test_odd_sizes_and_small_batches(batch, n):
+    a = reference.generate_input(batch=batch, n=n, cond=2, seed=n, case="mixed")
+    assert_passes(a, *pipeline.solve(lower_only(a), "fast"))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [352, 512, 1024])
+def test_nan_in_fp16_spoils_no_other_matrix(n):
+    a = families(n, "cuda", "dense", "band", "psd")
+    a[0, n // 2, 5] = torch.nan
+    values, vectors = pipeline.solve(a, "fast")
+    assert values[0].isnan().all()
+    assert_passes(a[1:], values[1:], vectors[1:])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("batch", "n"), [(640, 512), (60, 1024), (8, 2048), (1, 4096), (40, 352)])
+def test_scratch_memory_is_at_most_six_inputs(batch, n):
+    a = reference.generate_input(batch=batch, n=n, cond=2, seed=1, case="mixed")
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    pipeline.solve(a, "fast")
+    assert torch.cuda.max_memory_allocated() - before <= 6 * a.nbytes

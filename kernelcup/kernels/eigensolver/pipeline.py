@@ -4,7 +4,6 @@
 the residual of each matrix for which that may be too rough, and solves the failures again.
 """
 
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor
 from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver import back, cusolver, tridiagonal
 from kernelcup.kernels.eigensolver.conquer import solve_tridiagonal
+from kernelcup.kernels.eigensolver.replay import replayed
 
 # The gates narrow with n, and below this fp16 fails them too often to be worth a try.
 LEAST_HALF = 257
@@ -53,27 +53,31 @@ def solve(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
 
 def in_single(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     """L and Q with fp32 storage. `precision` is the tridiagonal solver's."""
-    reduction = tridiagonal.reduce_in_single(a)
-    values, vectors, folded = _conquer(a, reduction, precision, None)
-    return values, back.back_transform(reduction.reflectors, folded, vectors)
+    values, vectors = replayed(_single_phases, a, precision)
+    return values, vectors
 
 
 def in_half(a: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
     """L and Q with fp16 storage, and ‖AQ − QL‖₁/‖A‖₁: 0 for a safe matrix, or None if all are."""
+    values, vectors, scales, doubtful = replayed(_half_phases, a)
+    if not doubtful.cpu().numpy().any():
+        return values, vectors, None
+    return values, vectors, back.relative_residuals(a, scales, values, vectors, doubtful)
+
+
+def _single_phases(a: Tensor, precision: str) -> tuple[Tensor, ...]:
+    return _finish(a, tridiagonal.reduce_in_single(a), precision, None)
+
+
+def _half_phases(a: Tensor) -> tuple[Tensor, ...]:
     reduction = tridiagonal.reduce_in_half(a)
     doubtful = a.new_empty(len(a), dtype=torch.bool)
-    values, vectors, folded = _conquer(a, reduction, "fast", doubtful)
-    any_doubt = _any_later(doubtful)
-    vectors = back.back_transform(reduction.reflectors, folded, vectors)
-    if not any_doubt():
-        return values, vectors, None
-    return values, vectors, back.relative_residuals(a, reduction.scales, values, vectors, doubtful)
+    return *_finish(a, reduction, "fast", doubtful), reduction.scales, doubtful
 
 
-def _conquer(
+def _finish(
     a: Tensor, reduction: tridiagonal.Reduction, precision: str, doubtful: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    """L, the tridiagonal's eigenvectors, and the folded reflectors."""
+) -> tuple[Tensor, Tensor]:
     batch, n, _ = a.shape
     diagonal, offdiagonal, reflectors, taus, scales = reduction
     with back.folding(reflectors, taus) as folded:
@@ -82,21 +86,7 @@ def _conquer(
         bound = (BY_LARGEST * per_error, BY_MEAN * per_error)
         unscale = jit.load(_UNSCALE, "unscale")
         unscale.launch(batch, 96, a, scales, values, values.stride(0), n, *bound, doubtful)
-    return values, vectors, folded
-
-
-def _any_later(flags: Tensor) -> Callable[[], bool]:
-    """Start fetching the flags. Asking waits for that alone, while the card goes on working."""
-    if not flags.is_cuda:
-        return lambda: bool(flags.any())
-    copy, copied = flags.to("cpu", non_blocking=True), torch.cuda.Event()
-    copied.record()
-
-    def answer() -> bool:
-        copied.synchronize()
-        return bool(copy.numpy().any())
-
-    return answer
+    return values, back.back_transform(reflectors, folded, vectors)
 
 
 def _capturing(a: Tensor) -> bool:

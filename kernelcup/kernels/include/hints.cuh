@@ -23,7 +23,8 @@ DEVICE T* opaque(T* global) {
 // again and again from a special register that is slow to read. The whole warp calls this.
 template <typename T>
 DEVICE T& pinned(T& shared) {
-  return *static_cast<T*>(__cvta_shared_to_generic(__shfl_sync(FULL_WARP, shared_address(&shared), 0)));
+  return *static_cast<T*>(
+      __cvta_shared_to_generic(__shfl_sync(FULL_WARP, shared_address(&shared), 0)));
 }
 
 // Unlike threadIdx.x / 32, the compiler knows this to be the same in all lanes.

@@ -14,12 +14,12 @@ LARGEST_HALF = 8192
 LARGEST_SINGLE = 768
 
 _SOURCES = {path.stem: path for path in Path(__file__).parent.glob("*.cu")}
-_THREADS = 384
+_RESIDENT_THREADS = 384
 _SHARED_BYTES = 232448
 _RESIDENT_SIZE = 512
 _LEAST_SIDE_FOR_TEAMS = 64  # in blocks; below it a cluster holds the whole matrix
 _BLOCK_HALVES = 64 * 64
-# For exact.cu: each frame, the smallest cluster whose registers hold it, and the frame that follows.
+# For exact.cu: each frame, the smallest cluster whose registers hold it, and the next frame.
 _STAGES = ((112, 1, 0), (192, 1, 0), (288, 2, 192), (384, 4, 288), (512, 8, 384), (768, 16, 512))
 
 
@@ -61,7 +61,14 @@ def reduce_in_half(a: Tensor, laps: Tensor | None = None, **defines: int) -> Red
     if is_large:
         _share_out(packed, blocks, squares, results, cluster_laps, defines)
     _load("resident", STOPWATCH=laps is not None).launch(
-        batch, _THREADS, packed, blocks, padded, *results, resident_laps, shared=_SHARED_BYTES
+        batch,
+        _RESIDENT_THREADS,
+        packed,
+        blocks,
+        padded,
+        *results,
+        resident_laps,
+        shared=_SHARED_BYTES,
     )
     return Reduction(diagonal, offdiagonal, reflectors, taus, scales)
 
@@ -113,7 +120,6 @@ def _share_out(
     side = max(16, 1 << (_round_up(padded, 64) // 64 - 1).bit_length())
     settings = {"SIDE": side, "CLUSTER": _cluster_size(batch, side), "TEAMS": 1, **defines}
     cluster = settings["CLUSTER"]
-    threads = 32 * (4 + defines.get("MATRIX_WARPS", 8))
     if side >= _LEAST_SIDE_FOR_TEAMS and "TEAMS" not in defines:
         settings["TEAMS"] = max(1, _resident_clusters(cluster, packed.device) // batch)
     teams = settings["TEAMS"]
@@ -123,7 +129,7 @@ def _share_out(
     mailboxes = packed.new_zeros(letters, dtype=torch.int32) if teams > 1 else None
     inputs = (packed, blocks, padded, squares, factors, mailboxes)
     _load("shared_out", STOPWATCH=laps is not None, **settings).launch(
-        *(batch * teams * cluster, threads, *inputs, *results, laps),
+        *(batch * teams * cluster, 512, *inputs, *results, laps),
         shared=_SHARED_BYTES,
         cluster=cluster,
         cooperative=teams > 1,
@@ -132,9 +138,11 @@ def _share_out(
 
 @functools.cache
 def _resident_clusters(cluster: int, device: torch.device) -> int:
-    """How many fit the card at once. Any kernel that fills an SM tells, so ask one we need anyway."""
+    """How many fit the card at once. Any kernel that fills an SM tells, and we need this one."""
     kernel = _load("resident", STOPWATCH=False)
-    return kernel.resident_blocks(_THREADS, shared=_SHARED_BYTES, cluster=cluster) // cluster
+    return (
+        kernel.resident_blocks(_RESIDENT_THREADS, shared=_SHARED_BYTES, cluster=cluster) // cluster
+    )
 
 
 def _cluster_size(batch: int, side: int) -> int:

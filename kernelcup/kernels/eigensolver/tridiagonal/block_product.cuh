@@ -10,7 +10,8 @@
 // The matrix's norm is below 2¹², so eight terms can't overflow.
 DEVICE float2 band_scale(uint32_t largest_bits) {
   const uint32_t exponent = min(max(largest_bits, 0x2b800000u), 0x7e000000u) & 0x7f800000u;
-  return make_float2(__uint_as_float(0x7f800000u - exponent), __uint_as_float(exponent - 0x00800000u));
+  return make_float2(__uint_as_float(0x7f800000u - exponent),
+                     __uint_as_float(exponent - 0x00800000u));
 }
 
 // Lane (g, t) has rows g and g + 8 of the block's tile row, or column, t.
@@ -58,5 +59,6 @@ DEVICE BlockProducts multiply_block(TileAt tile_at, Used used, const uint16_t* x
     mma_f16(turned, partial[half], ones(2 * half), ones(2 * half + 1));
   }
   keep_own(own, sums);
-  return {make_float2(own[0], own[2]), make_float2(turned[0], turned[2]), make_float2(own[1], own[3])};
+  return {make_float2(own[0], own[2]), make_float2(turned[0], turned[2]),
+          make_float2(own[1], own[3])};
 }

@@ -2,10 +2,11 @@
 //
 // A cluster takes a matrix, which lies at the end of a frame of FRAME rows. Rows are dealt out to
 // the cluster's half-warps, and columns to the 16 lanes of each. One pass over a thread's elements
-// applies the last column's update and multiplies by the next column. Each block then gets the whole
-// product (by st.async in a cluster) and works out w for itself: one exchange a column. A register
-// has no run-time index, so there is one copy of the loop for every 16 columns, each smaller than
-// the last. With REMAINING, the kernel stops that many columns early, for a smaller cluster to go on.
+// applies the last column's update and multiplies by the next column. Each block then gets the
+// whole product (by st.async in a cluster) and works out w for itself: one exchange a column. A
+// register has no run-time index, so there is one copy of the loop for every 16 columns, each
+// smaller than the last. With REMAINING, the kernel stops that many columns early, for a smaller
+// cluster to go on.
 #include "cluster.cuh"
 #include "householder.cuh"
 #include "scale.cuh"
@@ -57,7 +58,8 @@ DEVICE float sum_and_deal(const float (&values)[COUNT]) {
 struct Reduction {
   Storage& s;
   const int start, padded;
-  float *const reflectors, *const taus, *const diagonal, *const offdiagonal;  // at the frame's origin
+  float *const reflectors, *const taus, *const diagonal,
+                                            *const offdiagonal;  // at the frame's origin
   const int rank = blockIdx.x % CLUSTER, half_warp = threadIdx.x / 16, t = threadIdx.x % 16;
   float a[ROWS][COLUMNS];  // rows from the last one up, so that the live ones come first
   float rest[FINISHED_ROWS];
@@ -139,9 +141,12 @@ struct Reduction {
     const float picked = s.picked[half_warp][t], product = sum_and_deal(sums);
     share = warp_sum(share);
     if (t < LIVE) send(&s.products[turn][row(t)], make_float2(product, picked), turn);
-    if (threadIdx.x % 32 == 0) send(&s.rest_a_rest[turn][rank * WARPS + threadIdx.x / 32], share, turn);
-    if constexpr (CLUSTER == 1) __syncthreads();
-    else mbarrier_wait(&s.arrived[turn], (k - start) / 2 % 2);
+    if (threadIdx.x % 32 == 0)
+      send(&s.rest_a_rest[turn][rank * WARPS + threadIdx.x / 32], share, turn);
+    if constexpr (CLUSTER == 1)
+      __syncthreads();
+    else
+      mbarrier_wait(&s.arrived[turn], (k - start) / 2 % 2);
     finish_column(k, turn, h);
     __syncthreads();
   }
@@ -196,8 +201,9 @@ struct Reduction {
   }
 };
 
-// `source` is the last size×size part of an n×n matrix, whose results are `padded` long and start as
-// zeros. If it is the whole, it comes with `magnitudes`, is scaled here, and `scales` says by what.
+// `source` is the last size×size part of an n×n matrix, whose results are `padded` long and start
+// as zeros. If it is the whole, it comes with `magnitudes`, is scaled here, and `scales` says by
+// what.
 extern "C" __global__ void __launch_bounds__(THREADS, FRAME <= 112 ? 2 : 1)
     exact(const float* __restrict__ source, int size, const uint32_t* magnitudes, float* scales,
           float* remainder, int n, int padded, float* reflectors, float* taus, float* diagonal,
@@ -206,16 +212,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, FRAME <= 112 ? 2 : 1)
   const int64_t matrix = blockIdx.x / CLUSTER, origin = matrix * padded + n - FRAME;
   const float scale = magnitudes ? matrix_scale(magnitudes[matrix], n) : 1.f;
   if (magnitudes && threadIdx.x == 0 && blockIdx.x % CLUSTER == 0) scales[matrix] = scale;
-  Reduction reduction{s, FRAME - size, padded, reflectors + origin * padded + n - FRAME,
-                      taus + origin, diagonal + origin, offdiagonal + origin};
+  Reduction reduction{s,
+                      FRAME - size,
+                      padded,
+                      reflectors + origin * padded + n - FRAME,
+                      taus + origin,
+                      diagonal + origin,
+                      offdiagonal + origin};
   if (CLUSTER > 1 && threadIdx.x == 0) {
     mbarrier_init(&s.arrived[0], 1);
     mbarrier_init(&s.arrived[1], 1);
     mbarrier_init_fence();
   }
   reduction.load(source + matrix * size * size, scale);
-  if constexpr (CLUSTER == 1) __syncthreads();
-  else cluster_sync();
+  if constexpr (CLUSTER == 1)
+    __syncthreads();
+  else
+    cluster_sync();
   reduction.reduce();
   reduction.hand_over(remainder + matrix * REMAINING * REMAINING);
   if constexpr (CLUSTER > 1) cluster_sync();

@@ -36,7 +36,9 @@ DEVICE void set_tile(Tile& tile, uint4 vector) {
   tile[0] = vector.x, tile[1] = vector.y, tile[2] = vector.z, tile[3] = vector.w;
 }
 
-DEVICE uint4 tile_vector(const Tile& tile) { return make_uint4(tile[0], tile[1], tile[2], tile[3]); }
+DEVICE uint4 tile_vector(const Tile& tile) {
+  return make_uint4(tile[0], tile[1], tile[2], tile[3]);
+}
 
 DEVICE void transpose_tile(Tile& out, const Tile& in) {
   const uint32_t upper_right = movmatrix(in[1]);

@@ -5,6 +5,7 @@
 // tile columns lie in shared memory as strips. As in LAPACK, each reflector overwrites the column
 // that it came from, so the current strip doubles as the panel V, and only W needs room of its own.
 #pragma once
+#include "async.cuh"
 #include "panel.cuh"
 
 constexpr int TILES = 32, STRIPS = 16, ROW_WARPS = 8, SLOTS = 4;
@@ -31,7 +32,7 @@ struct Storage {
   Coefficients coefficients;
   float4 rest_a_rest[ROW_WARPS / 4];  // a float from each row warp
   Reflector reflector;
-  float4 pending[2];  // the panel's share of make_rank_two's arguments, from each panel warp
+  float4 pending[2];  // the panel's share of make_rank_two's arguments, from each dot warp
   float2 lead_row;    // both products in row k + 1
   float top[2];       // the column's diagonal element, and its head
 };
@@ -40,5 +41,14 @@ struct Storage {
 // columns of B get the rest and odd ones e(k+1): d[0], d[2] and d[1], d[3] in every lane.
 DEVICE int operands_offset() {
   const int lane = threadIdx.x % 32;
-  return sizeof(Storage::strips) + sizeof(Storage::w) + lane % 2 * sizeof(Storage::operands[0]) + lane / 8 * 16;
+  return sizeof(Storage::strips) + sizeof(Storage::w) + lane % 2 * sizeof(Storage::operands[0]) +
+         lane / 8 * 16;
 }
+
+// After the row warps: two that multiply by the panel, one for the reflector's scalars, and one
+// that only helps to write out V.
+constexpr int DOT_WARPS = 2, SCALAR_WARP = ROW_WARPS + DOT_WARPS, THREADS = 32 * (SCALAR_WARP + 2);
+
+// Twice a column, and with the last warp too once a panel.
+DEVICE void sync() { barrier_sync(1, THREADS - 32); }
+DEVICE void sync_all() { barrier_sync(2, THREADS); }

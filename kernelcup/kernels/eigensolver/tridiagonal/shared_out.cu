@@ -4,11 +4,11 @@
 // Only the triangle is stored, in fp16, and each tile is read once a column for both of its
 // products. What doesn't fit the cluster's registers and shared memory streams from L2. A column
 // takes two exchanges, both by st.async: the rows' owners send the column to all, and all send
-// their sums to the rows' owners. Eight matrix warps multiply, while four vector warps form the
+// their sums to the rows' owners. Twelve matrix warps multiply, while four vector warps form the
 // reflector and work through the panel of 16 pending updates.
-#include "registers.cuh"
 #include "shared_out_matrix.cuh"
 #include "shared_out_vectors.cuh"
+#include "wgmma.cuh"
 
 DEVICE void list_blocks(Vectors& s, int team, int rank, int column) {
   auto count_in = [&](int any) { return any % TEAMS == team ? bands_from(rank, any) : 0; };
@@ -23,15 +23,18 @@ DEVICE void list_blocks(Vectors& s, int team, int rank, int column) {
   s.live[column] = before + count;
 }
 
-// `padded` is the matrix's size in whole tiles, and `squares` is from pack.cu. `factors` is scratch,
-// 64 bytes a row of the frame for each cluster. With teams, the launch must be cooperative.
+// `padded` is the matrix's size in whole tiles, and `squares` is from pack.cu. `factors` is
+// scratch, 64 bytes a row of the frame for each cluster. With teams, the launch must be
+// cooperative.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     shared_out(uint4* packed, int blocks, int padded, const uint32_t* squares, uint4* factors,
-               Mailboxes* mailboxes, uint16_t* reflectors, float* taus, float* diagonal, float* offdiagonal, uint32_t* laps) {
+               Mailboxes* mailboxes, uint16_t* reflectors, float* taus, float* diagonal,
+               float* offdiagonal, uint32_t* laps) {
   DYNAMIC_SHARED(shared);
   Storage& storage = pinned(*reinterpret_cast<Storage*>(shared));
   Vectors& s = storage.vectors;
-  const int rank = blockIdx.x % CLUSTER, team = blockIdx.x / CLUSTER % TEAMS, start = FRAME - padded;
+  const int rank = blockIdx.x % CLUSTER, team = blockIdx.x / CLUSTER % TEAMS;
+  const int start = FRAME - padded;
   const int64_t matrix = blockIdx.x / (CLUSTER * TEAMS), origin = matrix * padded - start;
   packed += matrix * blocks * BLOCK_VECTORS;
   factors += (matrix * TEAMS + team) * SIDE * BAND_FACTOR_VECTORS;
@@ -51,10 +54,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   cluster_sync();
 
   if (warp_index() < MATRIX_WARPS) {
-    raise_registers_to<FIXED ? 208 : 136>();
+    grow_registers<136>();
     MatrixWarp{storage, packed, factors, rank, norm, Stopwatch(laps)}.reduce(start);
   } else {
-    lower_registers_to<FIXED ? 88 : 104>();
+    shrink_registers<104>();
     const Results out{reflectors + origin * padded - start, taus + origin, diagonal + origin,
                       offdiagonal + origin, padded};
     mailboxes += (matrix * CLUSTER + rank) * VECTOR_WARPS;

@@ -17,11 +17,7 @@
 #define SIDE 16
 #endif
 
-#ifndef MATRIX_WARPS
-#define MATRIX_WARPS 8
-#endif
-constexpr int FIXED = MATRIX_WARPS == 8;
-constexpr int VECTOR_WARPS = 4, THREADS = 32 * (MATRIX_WARPS + VECTOR_WARPS);
+constexpr int MATRIX_WARPS = 12, VECTOR_WARPS = 4, THREADS = 32 * (MATRIX_WARPS + VECTOR_WARPS);
 constexpr int FRAME = 64 * SIDE, END = FRAME - 512;  // the first column that is left to resident.cu
 constexpr int BANDS = (SIDE + CLUSTER - 1) / CLUSTER;  // of one thread block
 constexpr int PASSES = (BANDS + VECTOR_WARPS - 1) / VECTOR_WARPS;
@@ -56,7 +52,8 @@ struct Vectors {
   // What the cluster sends after each column: the rest, each band scaled by itself.
   alignas(128) uint16_t rest[FRAME + 8];  // the padding keeps `unit` off its banks
   uint16_t unit[2][64];                   // e(k+1) within its band, for even and for odd k
-  float band_units[PASSES * VECTOR_WARPS * CLUSTER];  // what a 1 in `rest` stands for, last band first
+  float band_units[PASSES * VECTOR_WARPS *
+                   CLUSTER];  // what a 1 in `rest` stands for, last band first
   alignas(16) uint8_t v[BANDS][4][PANEL_TILE_BYTES];
   uint8_t w[BANDS][4][PANEL_TILE_BYTES];
   int sums[SIDE][64];  // this thread block's share of A·rest

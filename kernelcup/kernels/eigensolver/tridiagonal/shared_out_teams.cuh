@@ -3,7 +3,8 @@
 // All teams do the same vector work, to the same bits. Once a column, a vector warp swaps its sums
 // with its opposite numbers through L2. The lowest bit of each eight bytes is a tag that says when
 // they are fresh, so no fence is needed. Columns use two mailboxes in turn and no warp gets two
-// ahead of its partners, so a tag that flips every second column is enough. Mailboxes start as zeros.
+// ahead of its partners, so a tag that flips every second column is enough. Mailboxes start as
+// zeros.
 #pragma once
 #include "coherent.cuh"
 #include "shared_out_storage.cuh"
@@ -35,7 +36,8 @@ DEVICE void add_other_teams(Sums& sums, Mailboxes& mailboxes, int team, int k) {
 #pragma unroll
   for (int pass = 0; pass < PASSES; ++pass) {
     post(letters[team].products[pass], sums.products[pass].x, sums.products[pass].y);
-    post(letters[team].picked[pass], __float_as_int(sums.picked[pass].x), __float_as_int(sums.picked[pass].y));
+    post(letters[team].picked[pass], __float_as_int(sums.picked[pass].x),
+         __float_as_int(sums.picked[pass].y));
   }
   post(letters[team].scalars, sums.square, lane ? __float_as_int(sums.corner) : sums.lead);
 

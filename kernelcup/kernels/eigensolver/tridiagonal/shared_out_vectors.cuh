@@ -53,20 +53,25 @@ struct VectorWarp {
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
       const int below = 64 * band(pass) + row_in_band - (k + 1);
-      const float top = below > 0 ? column[pass][0] : 0.f, bottom = below > -8 ? column[pass][1] : 0.f;
-      const float2 scale = band_scale(__reduce_max_sync(FULL_WARP, __float_as_uint(fmaxf(fabsf(top), fabsf(bottom)))));
+      const float top = below > 0 ? column[pass][0] : 0.f,
+                  bottom = below > -8 ? column[pass][1] : 0.f;
+      const float2 scale = band_scale(
+          __reduce_max_sync(FULL_WARP, __float_as_uint(fmaxf(fabsf(top), fabsf(bottom)))));
       const uint32_t pair = pack_half2(top * scale.x, bottom * scale.x);
       pairs[pass] = movmatrix(pair);  // into the order of the rows
       units[pass] = scale.y;
-      rest[pass][0] = unpack_half2(pair).x * scale.y, rest[pass][1] = unpack_half2(pair).y * scale.y;
+      rest[pass][0] = unpack_half2(pair).x * scale.y,
+      rest[pass][1] = unpack_half2(pair).y * scale.y;
     }
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
-      if (lane < CLUSTER) store_async(&s.band_units[SIDE - 1 - band(pass)], lane, units[pass], &s.rest_arrived);
+      if (lane < CLUSTER)
+        store_async(&s.band_units[SIDE - 1 - band(pass)], lane, units[pass], &s.rest_arrived);
       if (band(pass) < k / 64) continue;
       uint32_t* const target = reinterpret_cast<uint32_t*>(s.rest + 64 * band(pass)) + lane;
 #pragma unroll
-      for (int peer = 0; peer < CLUSTER; ++peer) store_async(target, peer, pairs[pass], &s.rest_arrived);
+      for (int peer = 0; peer < CLUSTER; ++peer)
+        store_async(target, peer, pairs[pass], &s.rest_arrived);
     }
   }
 
@@ -86,10 +91,12 @@ struct VectorWarp {
     const int lead = k + 1, own = own_index(lead / 64), place = place_in_band(lead);
     if (owner(lead / 64) != rank || own % VECTOR_WARPS != warp) return;
     const bool late = own >= VECTOR_WARPS;
-    const float top = late ? column[PASSES - 1][0] : column[0][0], bottom = late ? column[PASSES - 1][1] : column[0][1];
+    const float top = late ? column[PASSES - 1][0] : column[0][0],
+                bottom = late ? column[PASSES - 1][1] : column[0][1];
     const float head = __shfl_sync(FULL_WARP, place < 32 ? top : bottom, place % 32);
     const uint8_t* const tile = (lane % 2 ? s.w : s.v)[own][lead / 16 % 4];
-    const uint16_t element = *reinterpret_cast<const uint16_t*>(tile + element_offset(lead % 16, panel_column));
+    const uint16_t element =
+        *reinterpret_cast<const uint16_t*>(tile + element_offset(lead % 16, panel_column));
     send_to_all(s.lead_row, lane == SPARE_LANE ? head : half_to_float(element));
   }
 
@@ -128,9 +135,11 @@ struct VectorWarp {
     if (lane == 0) {
       mbarrier_arrive_expect_tx(&s.dots_arrived, sizeof(s.dots) + sizeof(s.lead_row));
       const int bands = bands_from(rank, (k + 1) / 64);
-      const int of_sums = bands * sizeof(s.shares[0]) + sizeof(s.lead_shares) + sizeof(s.square_shares);
+      const int of_sums =
+          bands * sizeof(s.shares[0]) + sizeof(s.lead_shares) + sizeof(s.square_shares);
       const int of_column = bands * sizeof(s.picked[0]) + sizeof(s.corner);
-      mbarrier_arrive_expect_tx(&s.products_arrived, of_sums + ((k + 1) / 64 % TEAMS == team ? of_column : 0));
+      mbarrier_arrive_expect_tx(&s.products_arrived,
+                                of_sums + ((k + 1) / 64 % TEAMS == team ? of_column : 0));
       if (k + 1 < END) expect_rest(k + 1);
     }
     mbarrier_wait(&s.dots_arrived, k % 2);
@@ -141,14 +150,16 @@ struct VectorWarp {
     const float rest_square = __shfl_sync(FULL_WARP, sum, SPARE_LANE);
     const bool is_pending = panel_column < k % 16;
     const float dot = is_pending ? sum : 0.f, lead = is_pending ? s.lead_row[lane] : 0.f;
-    const float other_dot = __shfl_xor_sync(FULL_WARP, dot, 1), other_lead = __shfl_xor_sync(FULL_WARP, lead, 1);
+    const float other_dot = __shfl_xor_sync(FULL_WARP, dot, 1),
+                other_lead = __shfl_xor_sync(FULL_WARP, lead, 1);
     const Reflector h = make_reflector<true>(s.lead_row[SPARE_LANE], rest_square);
     const float4 pending = make_float4(tensor_sum(dot * other_dot), tensor_sum(lead * other_dot),
                                        tensor_sum(lead * other_lead), 0.f);
-    store_apart(s.coefficients.rows[0] + (lane % 2 ? 0 : 16) + panel_column, sizeof(s.coefficients.rows[0]),
-                pack_half2(h.scale * dot + h.lead * lead, lead));
+    store_apart(s.coefficients.rows[0] + (lane % 2 ? 0 : 16) + panel_column,
+                sizeof(s.coefficients.rows[0]), pack_half2(h.scale * dot + h.lead * lead, lead));
     if (lane == 0) s.reflector = h, s.pending = pending, s.fixed = fixed;
-    if (lane == 0 && rank == 0 && team == 0) out.taus[k] = h.tau, out.offdiagonal[k] = h.offdiagonal;
+    if (lane == 0 && rank == 0 && team == 0)
+      out.taus[k] = h.tau, out.offdiagonal[k] = h.offdiagonal;
   }
 
   DEVICE Sums collect_sums(int k) {
@@ -193,8 +204,9 @@ struct VectorWarp {
     watch.lap(k / (FRAME / 16), 3);
     Sums sums = collect_sums(k);
     if constexpr (TEAMS > 1) add_other_teams(sums, mailboxes[warp], team, k);
-    const RankTwo two = make_rank_two(h, sums.square * per_square - of_panel.x,
-                                      sums.lead * per_product - of_panel.y, sums.corner - of_panel.z);
+    const RankTwo two =
+        make_rank_two(h, sums.square * per_square - of_panel.x,
+                      sums.lead * per_product - of_panel.y, sums.corner - of_panel.z);
 #pragma unroll
     for (int pass = 0; pass < PASSES; ++pass) {
       RowStep rows[2];
@@ -202,12 +214,14 @@ struct VectorWarp {
       for (int half = 0; half < 2; ++half) {
         const float stored = half ? sums.picked[pass].y : sums.picked[pass].x;
         const int product = half ? sums.products[pass].y : sums.products[pass].x;
-        const float av = h.scale * per_product * product + h.lead * stored - pending[pass][2 * half];
+        const float av =
+            h.scale * per_product * product + h.lead * stored - pending[pass][2 * half];
         rows[half] = step_row(h, two, 64 * band(pass) + row_in_band + 8 * half - (k + 1),
                               h.scale * rest[pass][half], av, stored - pending[pass][2 * half + 1]);
         column[pass][half] = rows[half].next;
       }
-      v_pairs[pass] = pack_half2(rows[0].v, rows[1].v), w_pairs[pass] = pack_half2(rows[0].w, rows[1].w);
+      v_pairs[pass] = pack_half2(rows[0].v, rows[1].v),
+      w_pairs[pass] = pack_half2(rows[0].w, rows[1].w);
     }
   }
 
@@ -232,7 +246,8 @@ struct VectorWarp {
       const int own = band(i / 2);
       write_reflectors(out.reflectors + static_cast<int64_t>(k - 15) * out.padded, out.padded,
                        max(8 * own, first_piece), 8 * own + 8, i % 2, [&](int piece) {
-                         return own < k / 64 ? nullptr : s.v[index(i / 2)][piece / 2 % 4] + piece % 2 * 128;
+                         return own < k / 64 ? nullptr
+                                             : s.v[index(i / 2)][piece / 2 % 4] + piece % 2 * 128;
                        });
     }
     cluster_wait();
@@ -251,7 +266,8 @@ struct VectorWarp {
       send_dots(k);
 #pragma unroll
       for (int i = 0; i < 2 * PASSES; ++i)
-        if (64 * band(i / 2) + row_in_band + i % 2 * 8 == k && team == 0) out.diagonal[k] = column[i / 2][i % 2];
+        if (64 * band(i / 2) + row_in_band + i % 2 * 8 == k && team == 0)
+          out.diagonal[k] = column[i / 2][i % 2];
       watch.lap(period, 0);
       if (warp == VECTOR_WARPS - 1) form_reflector(k);
       watch.lap(period, 1);
