@@ -8,8 +8,8 @@
 //      column, two rows a thread.
 // After each panel the row warps update their tiles, while two others write out V.
 // While strips are left, shared memory's bandwidth sets the pace; after that, latency does.
+#include "registers.cuh"
 #include "resident_rows.cuh"
-#include "wgmma.cuh"
 
 // Dot warp `part` has the panel's columns 8·part to 8·part + 7, one for each quad.
 DEVICE void multiply_by_panel(Storage& s, int part, int panel, int j) {
@@ -88,7 +88,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int skipped = padded - 16 * TILES, first = max(0, -skipped / 16);
 
   if (warp < ROW_WARPS) {
-    grow_registers<224>();
+    raise_registers_to<224>();
     RowWarp rows{s, Stopwatch(laps)};
     rows.load(packed + static_cast<int64_t>(blockIdx.x) * blocks * BLOCK_VECTORS, first);
     sync_all();
@@ -105,7 +105,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     return;
   }
 
-  shrink_registers<56>();
+  lower_registers_to<56>();
   const int64_t origin = static_cast<int64_t>(blockIdx.x) * padded + skipped;
   const int thread = threadIdx.x - 32 * ROW_WARPS;
   Stopwatch watch(laps);

@@ -6,9 +6,9 @@
 // takes two exchanges, both by st.async: the rows' owners send the column to all, and all send
 // their sums to the rows' owners. Twelve matrix warps multiply, while four vector warps form the
 // reflector and work through the panel of 16 pending updates.
+#include "registers.cuh"
 #include "shared_out_matrix.cuh"
 #include "shared_out_vectors.cuh"
-#include "wgmma.cuh"
 
 DEVICE void list_blocks(Vectors& s, int team, int rank, int column) {
   auto count_in = [&](int any) { return any % TEAMS == team ? bands_from(rank, any) : 0; };
@@ -54,10 +54,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   cluster_sync();
 
   if (warp_index() < MATRIX_WARPS) {
-    grow_registers<136>();
+    raise_registers_to<136>();
     MatrixWarp{storage, packed, factors, rank, norm, Stopwatch(laps)}.reduce(start);
   } else {
-    shrink_registers<104>();
+    lower_registers_to<104>();
     const Results out{reflectors + origin * padded - start, taus + origin, diagonal + origin,
                       offdiagonal + origin, padded};
     mailboxes += (matrix * CLUSTER + rank) * VECTOR_WARPS;
