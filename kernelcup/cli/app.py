@@ -17,6 +17,11 @@ from kernelcup.errors import UsageError
 COMMANDS = {
     "eval": "evaluate:command",
     "problems": "problems:command",
+    "new": "new:command",
+    "tune": "tune:command",
+    "profile": "profile:command",
+    "sanitize": "sanitize:command",
+    "bundle": "bundle:command",
     "submit": "submit:command",
     "board": "board:command",
     "show": "show:command",

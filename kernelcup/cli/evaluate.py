@@ -1,5 +1,6 @@
 """`kernelcup eval`: check and time a file."""
 
+import functools
 import shlex
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ from kernelcup import shipped
 from kernelcup.cli import arguments as flags
 from kernelcup.cli.report import print_report
 from kernelcup.cli.terminal import live_progress, print_json
+from kernelcup.cli.watch import watch
 from kernelcup.errors import UsageError
 from kernelcup.judge import Limits, Options, Sampling, Sandbox, evaluate
 from kernelcup.problem import Problem
@@ -53,6 +55,9 @@ def command(
     sandbox: Annotated[
         bool, typer.Option("--sandbox", help="Isolate the submission, as `submit` does.")
     ] = False,
+    watching: Annotated[
+        bool, typer.Option("--watch", help="Run again whenever a file of the run is saved.")
+    ] = False,
     as_json: flags.JsonFlag = False,
     budget: flags.BudgetFlag = Sampling.budget_s,
     precision: flags.PrecisionFlag = Sampling.precision,
@@ -75,7 +80,10 @@ def command(
         sampling=Sampling(budget, precision, min(min_calls, max_calls), max_calls),
         limits=Limits(timeout, max_memory, max_processes, max_file, max_log, max_output),
     )
-    if not run_once(file, problem_name, vs or [], options, as_json).passed:
+    run = functools.partial(run_once, file, problem_name, vs or [], options, as_json)
+    if watching:
+        watch(run, file, problem_name, vs or [])
+    if not run().passed:
         raise typer.Exit(1)
 
 

@@ -8,9 +8,11 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelcup import shipped
-from kernelcup.cli.arguments import JsonFlag
+from kernelcup.cli.arguments import DeviceFlag, JsonFlag
+from kernelcup.cli.check import run_check
 from kernelcup.cli.labels import label_cases
 from kernelcup.cli.terminal import console, plain, print_json
+from kernelcup.errors import UsageError
 from kernelcup.problem import Problem, load_problem
 
 
@@ -18,10 +20,18 @@ def command(
     name: Annotated[
         str | None, typer.Argument(metavar="PROBLEM", help="A built-in name or a folder.")
     ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Test that its checker fails what is wrong.")
+    ] = False,
+    device: DeviceFlag = "auto",
     as_json: JsonFlag = False,
 ) -> None:
     """List the built-in problems, or describe one."""
-    if name and as_json:
+    if check:
+        if not name:
+            raise UsageError("--check needs a problem: kernelcup problems PROBLEM --check")
+        run_check(load_problem(name), device, as_json)
+    elif name and as_json:
         print_json(_as_json(load_problem(name)))
     elif name:
         _describe(load_problem(name))

@@ -1,0 +1,72 @@
+#!POPCORN leaderboard mxfp8_gemm
+"""Our MXFP8 entry with its back ends' plans laid open, for `kernelcup tune`.
+
+The defaults are the library's own plans, so the column `vs default` shows what they leave.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kernelcup.kernels.mxfp8 import fold, gemm, mm_mxfp8, stream, widen
+from kernelcup.kernels.mxfp8.product import Multiply, Operands, Product, describe
+from kernelcup.tuning import Space
+from task import input_t, output_t
+
+TUNED = {}
+
+FOLD = Space(
+    "fold",
+    TUNED,
+    fold_threads=[1024, 512, 256],
+    fold_blocks_per_sm=[1, 2, 4],
+    fold_unroll=[4, 2, 8],
+    stages=[4, 3],
+    cluster=[2, 1],
+    band=[8, 4, 16],
+    where=lambda fold_threads, fold_blocks_per_sm: fold_threads * fold_blocks_per_sm <= 2048,
+)
+WIDEN = Space(
+    "widen",
+    TUNED,
+    tile_m=[64, 128, 256],
+    tile_n=[128, 192],
+    a_stages=range(3, 9),
+    b_stages=range(3, 9),
+    split=range(1, 9),
+    where=lambda tile_m, tile_n, a_stages, b_stages: (
+        (tile_n == 128 or tile_m <= 128)
+        and widen.Plan(tile_m, tile_n, a_stages, b_stages).shared <= 227 * 1024
+    ),
+)
+STREAM = Space("stream", TUNED, groups=range(1, 8), warps=[16, 8, 4])
+
+_BACKENDS: dict[str, tuple[Any, Space, Callable[[Product], object]]] = {
+    "fold": (fold, FOLD, lambda product: fold.PLAN),
+    "widen": (widen, WIDEN, widen.choose_plan),
+    "stream": (stream, STREAM, stream.choose_plan),
+}
+
+
+@functools.cache
+def _own_choice(product: Product) -> tuple[str, dict[str, Any]]:
+    name = gemm.choose(product, "auto")
+    return name, vars(_BACKENDS[name][2](product)) if name in _BACKENDS else {}
+
+
+@functools.cache
+def _prepared(product: Product, name: str, **plan: Any) -> Multiply:
+    module = _BACKENDS[name][0]
+    return module.prepare(product, module.Plan(**plan))
+
+
+def custom_kernel(data: input_t) -> output_t:
+    operands = Operands(*data)
+    product = describe(operands, torch.bfloat16)
+    name, own_plan = _own_choice(product)
+    if name not in _BACKENDS:
+        return mm_mxfp8(*data)
+    setting = _BACKENDS[name][1].choose(*product[:3], **own_plan)
+    return _prepared(product, name, **vars(setting))(operands)

@@ -1,0 +1,36 @@
+"""`kernelcup new`: a starter, or a new problem."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelcup.cli.terminal import console, plain
+from kernelcup.errors import UsageError
+from kernelcup.problem import load_problem
+from kernelcup.tools import scaffold
+
+
+def command(
+    name: Annotated[
+        str | None, typer.Argument(metavar="PROBLEM", help="Write a starter for this problem.")
+    ] = None,
+    problem: Annotated[
+        Path | None, typer.Option("--problem", metavar="NAME", help="Write a new problem's folder.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The starter. Default: submission.py.")
+    ] = None,
+) -> None:
+    """Write a starter for a problem, or a working folder for a new one. Overwrites nothing."""
+    if name and not problem:
+        written = output or Path("submission.py")
+        scaffold.write_starter(load_problem(name), written)
+        then = ["eval", str(written), "-p", name]
+    elif problem and not (name or output):
+        scaffold.write_problem(written := problem)
+        then = ["problems", str(problem), "--check"]
+    else:
+        raise UsageError("give either `new PROBLEM [-o FILE]` or `new --problem NAME`")
+    console().print(plain(f"wrote {written}; next: kernelcup {shlex.join(then)}"), soft_wrap=True)

@@ -1,0 +1,165 @@
+"""`kernelcup tune`: search a file's parameters, and write the winners into it."""
+
+import contextlib
+import functools
+import io
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kernelcup import records
+from kernelcup.board.database import Database, default_home
+from kernelcup.board.sheets import write_delimited
+from kernelcup.cli import arguments as flags
+from kernelcup.cli import tool_arguments as shared
+from kernelcup.cli.labels import label_cases
+from kernelcup.cli.terminal import console, live_progress, plain, print_json, status_text
+from kernelcup.errors import UsageError
+from kernelcup.judge import Limits, Options
+from kernelcup.problem import Problem
+from kernelcup.result import Status
+from kernelcup.spec import format_spec, parse_spec
+from kernelcup.submission import Submission
+from kernelcup.tools import steering
+from kernelcup.tools.bench import Bench, LocalBench, ranked_cases
+from kernelcup.tools.files import check_writable, replace_file
+from kernelcup.tools.tune import table
+from kernelcup.tools.tune.search import Effort
+from kernelcup.tools.tune.spread import SpreadBench
+from kernelcup.tools.tune.tuner import TunedCase, Tuner, source_digest
+from kernelcup.units import format_ratio, format_time
+
+_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_SEARCH_COLUMNS = ("problem", "device", "arch", "num_cu", "num_chiplets", "versions", "space")
+_OWN_COLUMNS = ("case", "stage", "setting", "status", "time_s", "calls", "winner", "message")
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="It declares a kernelcup.tuning.Space.")],
+    problem_name: flags.ProblemFlag = None,
+    space: Annotated[
+        Effort, typer.Option(case_sensitive=False, help="How much of the space to try.")
+    ] = Effort.QUICK,
+    case: shared.CasesFlag = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write a tuned copy, and leave FILE.")
+    ] = None,
+    export: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="Every measurement, as a .csv or a .tsv file."),
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Forget what was measured.")] = False,
+    broker: Annotated[
+        str | None, typer.Option(metavar="URL", help="Spread over the fleet at this Redis.")
+    ] = None,
+    gpu: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which of the fleet's kinds of GPU.")
+    ] = None,
+    device: flags.DeviceFlag = "auto",
+    as_json: flags.JsonFlag = False,
+    timeout: Annotated[
+        float, typer.Option(metavar="S", help="Seconds for a candidate, compiling included.")
+    ] = 60,
+) -> None:
+    """Find the fastest setting for each ranked case. An interrupted search resumes."""
+    problem, submission = flags.choose(file, problem_name)
+    options = Options(
+        cases=tuple(map(parse_spec, case or ())), device=device, limits=Limits(timeout_s=timeout)
+    )
+    table.read_table(submission.source, submission.name)
+    for path in export or ():
+        if path.suffix.lower() not in _DELIMITERS:
+            raise UsageError(f"--export {path}: the name must end in .csv or .tsv")
+    if gpu and not broker:
+        raise UsageError("--gpu chooses among a fleet's GPUs, and so needs --broker")
+    for path in (output or file, *(export or ())):
+        check_writable(path)
+    digest, database = source_digest(problem, submission), Database(default_home())
+
+    with shared.running_here(as_json), live_progress() as progress, contextlib.ExitStack() as stack:
+        stand_in = steering.stand_in(problem, submission, "tuned", portable=bool(broker))
+        if broker:
+            bench = _fleet_bench(broker, gpu, problem, stand_in, options)
+        else:
+            bench = stack.enter_context(LocalBench(problem, stand_in, options, progress))
+        tuner = Tuner(problem, digest, bench, database, space, fresh, progress)
+        cases = tuner.tune(ranked_cases(problem, options, bench.device))
+
+    status = next((each.status for each in cases if each.status is not Status.PASSED), None)
+    if not (status or any(each.label for each in cases)):
+        raise UsageError(f"no case makes {submission.name} call `choose` on a Space")
+    if winners := [(each.table_device, each.label, each.setting) for each in cases if each.setting]:
+        table.save_table(file, output or file, winners)
+    for path in export or ():
+        text, delimiter = io.StringIO(), _DELIMITERS[path.suffix.lower()]
+        write_delimited((*_SEARCH_COLUMNS, *_OWN_COLUMNS), _rows(tuner, cases), text, delimiter)
+        replace_file(path, text.getvalue())
+    if as_json:
+        head = {"schema": 1, "problem": problem.name, "file": submission.name, "space": space}
+        found = records.to_json({"device": bench.device, "cases": cases})
+        print_json(head | {"status": status or Status.PASSED} | found)
+    else:
+        _print(cases, output or file if winners else None)
+    if status:
+        raise typer.Exit(1)
+
+
+def _fleet_bench(
+    broker: str, gpu: str | None, problem: Problem, stand_in: Submission, options: Options
+) -> Bench:
+    try:
+        from kernelcup.server.fleet import BROKER_FAULTS, Fleet
+    except ModuleNotFoundError as error:
+        raise UsageError(f"--broker needs {error.name}, from kernelcup's `fleet` extra") from None
+    fleet = Fleet(broker)
+    try:
+        kinds = Counter(worker.gpu.lower() for worker in fleet.workers())
+    except BROKER_FAULTS as error:
+        raise UsageError(f"cannot reach the broker: {error}") from None
+    wanted = [kind for kind in kinds if kind == (gpu or kind).lower()]
+    if len(wanted) != 1:
+        present = ", ".join(sorted(kinds)) or "no workers"
+        raise UsageError(f"--gpu must name one of the fleet's kinds of GPU; it has {present}")
+    evaluate = functools.partial(fleet.evaluate, gpu=wanted[0])
+    return SpreadBench(problem, stand_in, options, evaluate, kinds[wanted[0]])
+
+
+def _rows(tuner: Tuner, cases: Sequence[TunedCase]) -> Iterator[list[Any]]:
+    for case in cases:
+        search = tuner.search_key(case.spec)
+        for made in case.measurements:
+            won = made.stage == "final" and made.setting == case.setting
+            yield [
+                *(getattr(search, column) for column in _SEARCH_COLUMNS),
+                *(format_spec(case.spec), made.stage, format_spec(made.setting), made.status),
+                *(made.time_s, made.calls, int(won), made.message),
+            ]
+
+
+def _print(cases: Sequence[TunedCase], written: Path | None) -> None:
+    out, labels = console(), label_cases([case.spec for case in cases])
+    rows = shared.new_table(labels.heading, "time", "vs default", "tried", "failed")
+    rows.add_column(" setting", overflow="fold")
+    for label, case in zip(labels.rows, cases, strict=True):
+        tried = {format_spec(made.setting): made.status for made in case.measurements}
+        failed = sum(status is not Status.PASSED for status in tried.values())
+        counts = (f"{len(tried)}/{case.legal}", str(failed)) if case.label else ("", "")
+        if case.setting and case.time_s:
+            gain = format_ratio(case.default_s / case.time_s) if case.default_s else "fails"
+            setting = plain(f" {format_spec(case.setting)}")
+            rows.add_row(label, format_time(case.time_s), gain, *counts, setting)
+        elif case.status is Status.PASSED:
+            rows.add_row(label, "", "", *counts, " nothing to choose")
+        else:
+            rows.add_row(label, status_text(case.status), "", *counts)
+    out.print(rows)
+    for label, case in zip(labels.rows, cases, strict=True):
+        if case.message:
+            out.print(plain(f"{label.strip()}: {case.message}"), soft_wrap=True)
+    if resumed := sum(case.resumed for case in cases):
+        out.print(f"{resumed} measurements came from the store; --fresh makes them again")
+    if written:
+        out.print(plain(f"wrote the table {table.NAME} in {written}"), soft_wrap=True)

@@ -1,0 +1,47 @@
+"""`kernelcup eval --watch`: run again whenever a file of the run is saved."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from kernelcup.cli import arguments as flags
+from kernelcup.cli.terminal import console, print_error
+from kernelcup.errors import UsageError
+from kernelcup.tools.sources import find_sources, staged_modules
+
+_POLL_S = 0.2
+
+
+def watch(
+    run: Callable[[], object], file: Path | None, problem_name: str | None, others: Sequence[Path]
+) -> NoReturn:
+    flags.choose(file, problem_name)  # A wrong name is not worth waiting on.
+    watched = set(others)
+    while True:
+        with contextlib.suppress(UsageError):  # The run says what is wrong with a file.
+            problem, submission = flags.choose(file, problem_name)
+            watched.add((submission.folder or Path.cwd()) / submission.name)
+            watched |= {problem.folder / name for name in ("task.yml", *problem.files)}
+            watched |= {*find_sources(submission, staged_modules(problem)).files.values()}
+        before = _stamps(watched)  # Before the run, so that a save during it counts.
+        try:
+            run()
+        except UsageError as error:
+            print_error(str(error))
+        sys.stdout.flush()
+        console(stderr=True).print("watching for a save; Ctrl-C ends", style="dim")
+        while _stamps(watched) == before:
+            time.sleep(_POLL_S)
+        time.sleep(_POLL_S)  # An editor may save in several steps.
+
+
+def _stamps(paths: Collection[Path]) -> dict[Path, tuple[int, int]]:
+    stamps = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            stamps[path] = status.st_mtime_ns, status.st_size
+    return stamps

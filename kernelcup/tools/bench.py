@@ -1,0 +1,180 @@
+"""A judge that stays open, for tools that choose each case after seeing the one before."""
+
+import contextlib
+import dataclasses
+import functools
+import secrets
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from kernelcup.errors import UsageError
+from kernelcup.judge import Options, Progress, Sampling, lock, needs, seeds, staging
+from kernelcup.judge.process import show_only
+from kernelcup.judge.reference import load_reference
+from kernelcup.judge.remote import Remote
+from kernelcup.judge.verdict import Failure
+from kernelcup.problem import Problem
+from kernelcup.result import Case, Device, Kind, Status
+from kernelcup.spec import Spec
+from kernelcup.submission import Submission
+from kernelcup.tools import steering
+
+if TYPE_CHECKING:
+    from kernelcup.judge.calibration import Calibration
+    from kernelcup.judge.scorecard import Scorecard
+
+_MIN_FLUSH_BYTES = 256_000_000
+
+
+class ImportFailed(Exception):
+    """The submission cannot be imported, so that no case can run."""
+
+
+class Bench(Protocol):
+    device: Device
+
+    def run(self, specs: Sequence[Spec], sampling: Sampling | None) -> Iterator[tuple[int, Case]]:
+        """Each case with its index, as it ends. With no `sampling` it is checked and not timed."""
+
+
+def ranked_cases(problem: Problem, options: Options, device: Device) -> tuple[Spec, ...]:
+    if specs := options.cases or problem.cases(device.type).benchmarks:
+        return specs
+    raise UsageError(f"{problem.name} has no ranked cases; give one with --case")
+
+
+class LocalBench:
+    """Judges in this process, and replaces a runner that a case has killed."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        stand_in: Submission,
+        options: Options,
+        progress: Callable[[Progress], None],
+    ) -> None:
+        self._problem, self._stand_in, self._options = problem, stand_in, options
+        self._progress = progress
+        self._stack = contextlib.ExitStack()
+        self._card: Scorecard | None = None
+        self._calibrations: dict[object, Calibration] = {}
+
+    def __enter__(self) -> "LocalBench":
+        with self._stack as stack:
+            show_only(self._options.device)
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelcup-")))
+            self._stage = staging.stage(folder / "runner", self._problem, self._stand_in, False)
+            self._remote = Remote(self._stage, self._options)
+            stack.callback(lambda: self._remote.stop())
+            # Only now, so that this process and the runner import torch side by side.
+            from kernelcup.judge.device import describe_chosen
+
+            self.device = describe_chosen(self._options.device)
+            needs.refuse_unmet(self._problem, self.device)
+            stack.enter_context(self._turn())
+            with load_reference(self._problem, folder / "plain") as plain:
+                for spec in self._options.cases:
+                    plain.validate(spec)
+            steered = steering.steered(self._problem)
+            self._reference = stack.enter_context(load_reference(steered, folder / "steered"))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._stack.close()
+
+    def run(self, specs: Sequence[Spec], sampling: Sampling | None) -> Iterator[tuple[int, Case]]:
+        for index, spec in enumerate(specs):
+            card = self._card or self._open()
+            self._remote.allow(self._timeout_s, "one case")
+            case = Case(Kind.BENCHMARK if sampling else Kind.TEST, spec, Status.PASSED)
+            try:
+                case = self._judge(card, case, sampling)
+            except Failure as failure:
+                case = dataclasses.replace(case, status=failure.status, message=failure.message)
+            yield index, case
+            if case.status is not Status.PASSED and not self._is_sound(card):
+                self._remote.stop()
+                self._remote, self._card = Remote(self._stage, self._options), None
+
+    @property
+    def _timeout_s(self) -> float:
+        return self._options.limits.timeout_s or self._problem.benchmark_timeout
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        import torch
+
+        self._flush = None
+        if self.device.type == "cpu":
+            yield
+            return
+
+        def on_wait(holder: str) -> None:
+            self._progress(Progress(f"waiting for the GPU, in use by {holder}", notice=True))
+
+        gpu = torch.cuda.get_device_properties(0)
+        path = lock.LOCK_FOLDER / f"kernelcup-gpu-{gpu.uuid}.lock"
+        purpose = f"{self._stand_in.name} on {self._problem.name}"
+        with lock.take_turn(path, purpose, on_wait, alone=True):
+            size = max(_MIN_FLUSH_BYTES, 4 * gpu.L2_cache_size)
+            self._flush = torch.zeros(size // 4, dtype=torch.int32, device="cuda")
+            yield
+
+    def _open(self) -> "Scorecard":
+        from kernelcup.judge.contestant import Contestant
+        from kernelcup.judge.scorecard import Scorecard
+
+        contestant = Contestant(self._remote, self._options, self._flush)
+        try:
+            contestant.open()
+        except Failure as failure:
+            raise UsageError(f"the runner failed to start: {failure.message}") from None
+        self._remote.allow(self._timeout_s, "the import")
+        try:
+            contestant.load()
+        except Failure as failure:
+            raise ImportFailed(failure.message) from None
+        self._calibrations.clear()
+        self._card = Scorecard(contestant)
+        return self._card
+
+    def _judge(self, card: "Scorecard", case: Case, sampling: Sampling | None) -> Case:
+        from kernelcup.judge.audit import Audit
+        from kernelcup.judge.calibration import Calibration
+        from kernelcup.judge.trial import Attempt, Trial, pack
+
+        bits = self._problem.seed_bits
+        seed_for = functools.partial(seeds.call_seed, secrets.randbits(63), "", {}, bits=bits)
+        attempt = Attempt(card.contestant, None)
+        trial = Trial(self._reference, case.spec, seed_for, [attempt])
+        if sampling is None:
+            trial.check()
+        else:
+            data = self._reference.generate(case.spec, seed_for(-1))
+            bytes_moved, flops = self._reference.workload(data) or (None, None)
+            case = dataclasses.replace(case, bytes_moved=bytes_moved, flops=flops)
+            pieces = pack(data)[1].pieces
+            del data
+            if pieces not in self._calibrations:
+                calibration = Calibration(card.contestant, self.device.type, [pieces])
+                self._calibrations[pieces] = calibration
+            attempt.calibration = self._calibrations[pieces]
+            trial.time(0, sampling, self.device.type)
+        if attempt.failure:
+            raise attempt.failure
+        case = dataclasses.replace(case, gates=attempt.gates)
+        return card.with_times(case, Audit(attempt.samples, self.device.type)) if sampling else case
+
+    def _is_sound(self, card: "Scorecard") -> bool:
+        """An exception leaves a runner fit for more; a crash or a fault on the GPU does not."""
+        from kernelcup.judge.trial import pack
+
+        try:
+            self._remote.allow(10, "an empty call")
+            card.contestant.rehearse(pack(()), [(self.device.type, 512)], 0, False)
+        except (Failure, ValueError, OSError):  # The last two: its socket is closed.
+            return False
+        return True

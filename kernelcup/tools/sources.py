@@ -1,0 +1,158 @@
+"""The files that a submission uses, found by reading its imports and never by running it."""
+
+import ast
+import os
+import re
+import sys
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kernelcup import shipped
+from kernelcup.errors import UsageError
+from kernelcup.problem import Problem, is_safe_name
+from kernelcup.submission import Submission
+
+PACKAGE = "kernelcup"
+_NATIVE = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".c", ".ptx", ".inc")
+_INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
+
+
+@dataclass
+class Sources:
+    """Files by their path under the folder that they are imported from."""
+
+    neighbours: dict[str, Path] = field(default_factory=dict)
+    library: dict[str, Path] = field(default_factory=dict)
+    packages: set[str] = field(default_factory=set)
+    """What else it imports, other than the standard library and the problem's modules."""
+
+    @property
+    def files(self) -> dict[str, Path]:
+        return dict(sorted((self.neighbours | self.library).items()))
+
+
+def staged_modules(problem: Problem) -> set[str]:
+    return {Path(name).parts[0].removesuffix(".py") for name in problem.files}
+
+
+def find_sources(submission: Submission, provided: Collection[str]) -> Sources:
+    """`provided` names the modules that the problem stages, which win over neighbours."""
+    finder = _Finder(submission, provided)
+    finder.follow(parse(submission.source, submission.name), finder.home, "", submission.name)
+    return finder.found
+
+
+def parse(source: str | bytes, name: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except SyntaxError as error:
+        raise UsageError(f"{name}, line {error.lineno or 1}: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise UsageError(f"{name} cannot be read as Python: {error}") from None
+
+
+class _Finder:
+    def __init__(self, submission: Submission, provided: Collection[str]) -> None:
+        self.found = Sources()
+        self.home = submission.folder
+        self._provided = provided
+        self._lazy_exports: dict[str, dict[str, str]] = {}
+
+    def follow(self, tree: ast.Module, root: Path | None, package: str, name: str) -> None:
+        """`name` is the module's file under `root`, and `package` the one that it belongs to."""
+        lazy = self._note_lazy_exports(tree, package) if name.endswith("__init__.py") else []
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    self._import(alias.name, None)
+            elif isinstance(node, ast.ImportFrom) and node not in lazy:
+                self._import(_absolute(node, package), [alias.name for alias in node.names])
+        if root:
+            for path in _data_files(tree, root / name, in_package=bool(package)):
+                self._add_data(root, path)
+
+    def _note_lazy_exports(self, tree: ast.Module, package: str) -> list[ast.ImportFrom]:
+        """A package that imports on first use lists what it has under `if TYPE_CHECKING`."""
+        nodes = [
+            node
+            for block in tree.body
+            if isinstance(block, ast.If) and ast.unparse(block.test).endswith("TYPE_CHECKING")
+            for node in block.body
+            if isinstance(node, ast.ImportFrom)
+        ]
+        self._lazy_exports[package] = {
+            alias.asname or alias.name: _absolute(node, package)
+            for node in nodes
+            for alias in node.names
+        }
+        return nodes
+
+    def _import(self, module: str, names: list[str] | None) -> None:
+        parts = module.split(".")
+        if parts[0] in {*self._provided, *sys.stdlib_module_names, ""}:
+            return
+        root = shipped.LIBRARY.parents[1] if parts[0] == PACKAGE else self.home
+        if root is None or not _exists(root, parts[:1]):
+            self.found.packages.add(parts[0])
+            return
+        for depth in range(1, len(parts) + 1):
+            self._add_module(root, parts[:depth])
+        exports = self._lazy_exports.get(module, {})
+        for name in list(exports) if names is None or names == ["*"] else names:
+            if _exists(root, [*parts, name]):
+                self._import(f"{module}.{name}", None)
+            elif name in exports:
+                self._import(exports[name], [name])
+
+    def _add_module(self, root: Path, parts: list[str]) -> None:
+        stem = "/".join(parts)
+        for name, package in ((f"{stem}/__init__.py", parts), (f"{stem}.py", parts[:-1])):
+            if (root / name).is_file():
+                if self._add(root, name):
+                    tree = parse((root / name).read_bytes(), name)
+                    self.follow(tree, root, ".".join(package), name)
+                return
+
+    def _add_data(self, root: Path, path: Path) -> None:
+        name = os.path.relpath(path, root)
+        if not is_safe_name(name) or not self._add(root, name) or path.suffix not in _NATIVE:
+            return
+        for included in map(os.fsdecode, _INCLUDE.findall(path.read_bytes())):
+            if (path.parent / included).is_file():
+                self._add_data(root, path.parent / included)
+
+    def _add(self, root: Path, name: str) -> bool:
+        files = self.found.library if name.startswith(f"{PACKAGE}/") else self.found.neighbours
+        is_new = name not in files
+        files[name] = root / name
+        return is_new
+
+
+def _absolute(node: ast.ImportFrom, package: str) -> str:
+    parents = package.rsplit(".", node.level - 1)[:1] if node.level else []
+    return ".".join(filter(None, [*parents, node.module]))
+
+
+def _exists(root: Path, parts: list[str]) -> bool:
+    path = root.joinpath(*parts)
+    return path.with_name(f"{path.name}.py").is_file() or any(path.glob("*.py"))
+
+
+def _data_files(tree: ast.Module, module: Path, *, in_package: bool) -> Iterator[Path]:
+    """Files that a string in the module names, and the native sources that belong to it.
+
+    A package owns every source in its folder. A lone file may lie among anything, so it owns only
+    those of its own name.
+    """
+    folder = module.parent
+    words = {node.value for node in ast.walk(tree) if isinstance(node, ast.Constant)}
+    for word in words:
+        if isinstance(word, str) and re.fullmatch(r"\w[\w./ -]{0,200}", word):
+            if (folder / word).is_file() and not word.endswith(".py"):
+                yield folder / word
+            elif (folder / word).is_dir() and not any((folder / word).glob("*.py")):
+                yield from (path for path in (folder / word).rglob("*") if path.suffix in _NATIVE)
+    for path in folder.iterdir():
+        if path.suffix in _NATIVE and (in_package or {path.stem} & {module.stem, *words}):
+            yield path

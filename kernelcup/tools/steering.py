@@ -1,0 +1,84 @@
+"""Gives a runner an order with each call, and hears its answer, through an ordinary judge.
+
+The order is one more key of the case. A footer on reference.py moves it into the input, and the
+submission's stand-in obeys it. So one runner serves many candidates, each judged as any call is,
+and a fleet's workers need to know nothing of it.
+"""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kernelcup.problem import Problem
+from kernelcup.result import Case
+from kernelcup.spec import Spec, without_seed
+from kernelcup.submission import Submission
+from kernelcup.tools.sources import find_sources, staged_modules
+
+_KEY = "kernelcup_order"
+# Of what a checker says, a case that passes keeps only the gates, so an answer travels as one.
+_ANSWER = "answer:"
+_STAGED_ENTRY = "kernelcup_steered_entry.py"
+_FOOTER = f"\n\n__import__('importlib').import_module({__name__!r}).steer_reference(globals())\n"
+
+
+class Ordered(NamedTuple):
+    order: dict[str, Any]
+    data: Any
+
+
+def with_order(spec: Spec, **order: Any) -> Spec:
+    return without_seed(spec) | {_KEY: json.dumps(order)}
+
+
+def answer_in(case: Case) -> Any:
+    answers = [gate.removeprefix(_ANSWER) for gate in case.gates if gate.startswith(_ANSWER)]
+    return json.loads(answers[0]) if answers else None
+
+
+def steered(problem: Problem) -> Problem:
+    reference = problem.files["reference.py"] + _FOOTER.encode()
+    return dataclasses.replace(problem, files=problem.files | {"reference.py": reference})
+
+
+def stand_in(
+    problem: Problem, submission: Submission, role: str, *, portable: bool = False
+) -> Submission:
+    """A submission that wraps the real one in `role`, a function of `kernelcup.tools.stand_ins`.
+
+    It loads the file where it lies, unless it must be `portable` to another machine.
+    """
+    files, path = dict(submission.files), _STAGED_ENTRY
+    if portable or submission.folder is None:
+        neighbours = find_sources(submission, staged_modules(problem)).neighbours
+        files |= {name: file.read_bytes() for name, file in neighbours.items()}
+        files[path] = submission.source.encode()
+    else:
+        path = str(submission.folder / submission.name)
+    source = (
+        "from kernelcup.tools import stand_ins\n"
+        f"custom_kernel = stand_ins.{role}(stand_ins.load({path!r}))\n"
+    )
+    return dataclasses.replace(submission, source=source, folder=None, files=files)
+
+
+def steer_reference(module: dict[str, Any]) -> None:
+    """Without an order each function is as it was, since a submission may call it too."""
+    generate: Callable[..., Any] = module["generate_input"]
+    check: Callable[..., Any] = module["check_implementation"]
+
+    def generate_input(*arguments: Any, **case: Any) -> Any:
+        order = case.pop(_KEY, None)
+        data = generate(*arguments, **case)
+        return data if order is None else Ordered(json.loads(order), data)
+
+    def check_implementation(data: Any, output: Any) -> Any:
+        if not isinstance(data, Ordered):
+            return check(data, output)
+        answer, output = output
+        return (True, "", {_ANSWER + answer: 0.0}) if answer else check(data.data, output)
+
+    module.update(generate_input=generate_input, check_implementation=check_implementation)
+    if workload := module.get("workload"):
+        module["workload"] = lambda data: workload(data.data if isinstance(data, Ordered) else data)

@@ -1,0 +1,1 @@
+"""Searches the parameters that a submission declares with `kernelcup.tuning.Space`."""

@@ -1,0 +1,170 @@
+"""Tunes case by case: screen the candidates with a few calls, then time the best in earnest."""
+
+import ast
+import dataclasses
+import hashlib
+import json
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kernelcup.board.database import Database
+from kernelcup.judge import Progress, Sampling
+from kernelcup.problem import Problem
+from kernelcup.result import Status
+from kernelcup.spec import Spec, format_spec, without_seed
+from kernelcup.submission import Submission
+from kernelcup.tools import steering
+from kernelcup.tools.bench import Bench
+from kernelcup.tools.sources import find_sources, parse, staged_modules
+from kernelcup.tools.tune import table
+from kernelcup.tools.tune.journal import Journal, Measurement, Search
+from kernelcup.tools.tune.search import Effort, Grid, Point, search
+from kernelcup.tuning import Setting
+
+_SAMPLING = {
+    "screen": Sampling(budget_s=0, min_calls=3, max_calls=3),
+    "final": Sampling(budget_s=1, precision=0.01, min_calls=10, max_calls=50),
+}
+_FINALISTS = 4
+_DROPPED_BEYOND = 1.25
+
+
+@dataclass(frozen=True)
+class TunedCase:
+    spec: Spec
+    status: Status
+    message: str = ""
+    table_device: str = ""
+    label: str = ""
+    """The space's name and the key; empty if the case's call chooses nothing."""
+    setting: Setting | None = None
+    time_s: float | None = None
+    default_s: float | None = None
+    legal: int = 0
+    """How many settings the space allows."""
+    resumed: int = 0
+    """How many of the measurements came from the store."""
+    wall_s: float = 0.0
+    measurements: tuple[Measurement, ...] = ()
+
+
+def source_digest(problem: Problem, submission: Submission) -> str:
+    """Of all that decides a candidate's time, so neither the table nor the file's comments."""
+    bare = table.with_table(submission.source, submission.name, {})
+    digest = hashlib.sha256(ast.dump(parse(bare, submission.name)).encode())
+    for path in find_sources(submission, staged_modules(problem)).files.values():
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+@dataclass
+class Tuner:
+    problem: Problem
+    source_sha256: str
+    bench: Bench
+    database: Database
+    effort: Effort
+    fresh: bool = False
+    progress: Callable[[Progress], None] = lambda step: None
+
+    def tune(self, specs: Sequence[Spec]) -> list[TunedCase]:
+        specs = [without_seed(spec) for spec in specs]
+        asked = dict(self.bench.run([steering.with_order(spec) for spec in specs], None))
+        answers = [steering.answer_in(asked[index]) for index in range(len(specs))]
+        grids = [answer and Grid.from_answer(answer) for answer in answers]
+        cases: list[TunedCase] = []
+        for index, (spec, grid) in enumerate(zip(specs, grids, strict=True)):
+            if not grid:
+                cases.append(TunedCase(spec, asked[index].status, asked[index].message))
+                continue
+            # The table has one setting for a key, which must then be right for all its cases.
+            settled = [case.setting for case in cases if case.label == grid.label and case.setting]
+            step = Progress(format_spec(spec), index, len(specs))
+            cases.append(_CaseSearch(self, spec, grid, step).run(*settled[:1]))
+        return cases
+
+    def search_key(self, spec: Spec) -> Search:
+        device = self.bench.device
+        return Search(
+            *(self.problem.name, self.problem.version, self.source_sha256),
+            *(device.name, device.arch, device.num_cu, device.num_chiplets),
+            versions=json.dumps(device.versions, sort_keys=True),
+            space=self.effort.value,
+            spec=format_spec(dict(sorted(spec.items()))),
+        )
+
+
+class _CaseSearch:
+    def __init__(self, tuner: Tuner, spec: Spec, grid: Grid, step: Progress) -> None:
+        self._tuner, self._spec, self._grid, self._step = tuner, spec, grid, step
+        self._journal = Journal(tuner.database, tuner.search_key(spec), fresh=tuner.fresh)
+        self._seen: list[Measurement] = []
+        self._resumed = 0
+
+    def run(self, settled: Setting | None = None) -> TunedCase:
+        started, grid = time.monotonic(), self._grid
+        if settled:
+            finalists = [tuple(settled.values())]
+            finals = self._finals(finalists)
+        else:
+            finalists, finals = self._search()
+        winner = min(finalists, key=finals.__getitem__, default=None)
+        default_s = finals.get(grid.default, math.inf)
+        case = TunedCase(
+            self._spec,
+            Status.PASSED,
+            table_device=grid.device,
+            label=grid.label,
+            default_s=default_s if math.isfinite(default_s) else None,
+            legal=len(grid.points),
+            resumed=self._resumed,
+            wall_s=round(time.monotonic() - started, 3),
+            measurements=tuple(self._seen),
+        )
+        if winner is not None and math.isfinite(finals[winner]):
+            return dataclasses.replace(case, setting=grid.setting(winner), time_s=finals[winner])
+        failure = next(made for made in self._seen if made.status is not Status.PASSED)
+        cause = "the winner of an earlier case with this key fails" if settled else "none works"
+        message = f"{cause}; under {format_spec(failure.setting)}: {failure.message}"
+        return dataclasses.replace(case, status=failure.status, message=message)
+
+    def _search(self) -> tuple[list[Point], dict[Point, float]]:
+        times = search(self._grid, self._tuner.effort, lambda points: self._times("screen", points))
+        ranked = sorted(
+            (point for point in times if math.isfinite(times[point])), key=times.__getitem__
+        )
+        finals: dict[Point, float] = {}
+        # More calls can show that all the fastest are wrong at times; the next ones then move up.
+        while ranked and math.isinf(min(finals.values(), default=math.inf)):
+            limit_s = _DROPPED_BEYOND * times[ranked[0]]
+            best = [point for point in ranked[:_FINALISTS] if times[point] <= limit_s]
+            default = [self._grid.default] if self._grid.default in ranked else []
+            measured = self._finals([*best, *default])
+            ranked = [point for point in ranked if point not in measured]
+            finals |= measured
+        return list(finals), finals
+
+    def _finals(self, points: Sequence[Point]) -> dict[Point, float]:
+        points = list(dict.fromkeys(points))
+        return dict(zip(points, self._times("final", points), strict=True))
+
+    def _times(self, stage: str, points: Sequence[Point]) -> list[float]:
+        settings = [self._grid.setting(point) for point in points]
+        new = [setting for setting in settings if not self._journal.find(stage, setting)]
+        self._resumed += len(settings) - len(new)
+        orders = [steering.with_order(self._spec, setting=setting) for setting in new]
+        for done, (index, case) in enumerate(self._tuner.bench.run(orders, _SAMPLING[stage]), 1):
+            # Of three calls the median, so that one stall does not drop a good candidate.
+            time_s = case.median_s if stage == "screen" else case.time_s
+            calls = len(case.samples_s)
+            self._journal.add(
+                Measurement(stage, new[index], case.status, case.message, time_s, calls)
+            )
+            count = len(self._seen) + len(settings) - len(new) + done
+            text = f"{self._step.text}  ({count} measured, {len(self._grid.points)} legal)"
+            self._tuner.progress(dataclasses.replace(self._step, text=text))
+        made = [found for setting in settings if (found := self._journal.find(stage, setting))]
+        self._seen += made
+        return [each.time_s or math.inf for each in made]
