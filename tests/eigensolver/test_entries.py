@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from kernelcup.kernels import eigh
-from kernelcup.kernels.eigensolver import cusolver
+from kernelcup.kernels.eigensolver import cusolver, involution
 from problems.eigh.reference import check_implementation, generate_input
 
 ROOT = Path(__file__).parents[2]
@@ -36,10 +36,12 @@ def test_entries_pass_and_leave_their_input_alone(path, n, case):
 
 
 @pytest.mark.parametrize(("n", "case"), [(64, "dense"), (65, "dense"), (128, "clustered")])
-def test_the_entry_and_the_fast_function_take_the_same_route(kernel_device, n, case):
+def test_the_entry_and_the_fast_function_take_the_same_route(kernel_device, monkeypatch, n, case):
+    monkeypatch.setattr(involution, "LEAST_WORK", 0)
     a = generate_input(1, n, 1, seed=n, case=case)
     q, values = entry(OURS)(a)
     assert_passes(a, (q, values))
+    assert (values.abs() == 1).all() == (case == "clustered")  # the involution path's mark
     # Another route would differ by far more than the order of a few atomic sums can.
     torch.testing.assert_close(tuple(eigh(a, precision="fast")), (values, q), rtol=0, atol=1e-6)
 

@@ -22,7 +22,7 @@ Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 # The gates narrow with n, and below this fp16 fails them.
 LEAST_ORDER = 128
-# Under this batch·n³, a GPU's general solver is too quick to pay for the wait in `likely`.
+# Under this batch·n³, the general solver is too quick to pay for the wait in `likely`.
 LEAST_WORK = 2**34
 # The short cut runs on the whole batch, so it loses when many matrices must be solved again.
 LEAST_SHARE = 2 / 3
@@ -33,11 +33,11 @@ ACCEPTED_SHARE = 0.75
 
 
 def worth_asking(a: Tensor) -> bool:
-    """Whether this shape can afford `likely`."""
+    """Whether this shape can afford `likely`. On a CPU, LAPACK beats the short cut anyway."""
     batch, n, _ = a.shape
-    if n < LEAST_ORDER or not a.is_cuda:
-        return n >= LEAST_ORDER
-    return batch * n**3 >= LEAST_WORK and not torch.cuda.is_current_stream_capturing()
+    if n < LEAST_ORDER or batch * n**3 < LEAST_WORK or not jit.can_launch(a.device):
+        return False
+    return not (a.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
 def likely(a: Tensor) -> bool:
