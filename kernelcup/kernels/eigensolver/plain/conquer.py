@@ -64,9 +64,9 @@ def solve_tridiagonal(
     first, last = torch.ones_like(values), torch.ones_like(values)
     vectors = diagonal.new_ones(batch * padded, 1, 1)  # [block, eigenvector, component]
     for size in (2 << level for level in range(padded.bit_length() - 1)):
-        halves = (x.reshape(-1, size) for x in (values, first, last))
+        values, first, last = (x.reshape(-1, size) for x in (values, first, last))
         tear = coupling.reshape(-1, size)[:, size // 2 - 1, None]
-        values, first, last, mixing = _merge(*halves, tear, accuracy)
+        values, first, last, mixing = _merge(values, first, last, tear, accuracy)
         mixing = mixing.float().unflatten(2, (2, -1)).transpose(1, 2)
         vectors = vectors.unflatten(0, (-1, 2))
         if size > LEAF:
