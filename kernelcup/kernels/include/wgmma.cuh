@@ -79,17 +79,6 @@ DEVICE void wgmma_f16_trans(float (&d)[32], const uint32_t (&a)[4], uint64_t b) 
                : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
-// A whole warpgroup hands registers back, or waits for more.
-template <int COUNT>
-DEVICE void shrink_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
-}
-
-template <int COUNT>
-DEVICE void grow_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
-}
-
 // cp_async_bulk to the same place, and the same mbarrier, in each block whose bit is in `ranks`.
 DEVICE void cp_async_bulk_multicast(void* shared, const void* global, uint32_t bytes,
                                     uint64_t* barrier, uint16_t ranks) {

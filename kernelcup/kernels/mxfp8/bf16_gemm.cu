@@ -9,6 +9,7 @@
 //
 // Given refusals, it runs only where the fold was refused.
 #include "cluster.cuh"
+#include "registers.cuh"
 #include "tiles.cuh"
 #include "wgmma.cuh"
 
@@ -207,14 +208,14 @@ extern "C" __global__ void __launch_bounds__(CONSUMERS + PRODUCERS, 1)
 
   Rings rings;
   if (threadIdx.x < CONSUMERS) {
-    grow_registers<CONSUMER_REGISTERS>();
+    raise_registers_to<CONSUMER_REGISTERS>();
     for_each_job(m, n, k, [&](Job job) {
       consume(shared, rings, job, k);
       cluster_sync();
       store_tile(shared, out + int64_t(job.row) * n, min(TILE_M, m - job.row), job.column, n);
     });
   } else {
-    shrink_registers<PRODUCER_REGISTERS>();
+    lower_registers_to<PRODUCER_REGISTERS>();
     for_each_job(m, n, k, [&](Job job) {
       if (threadIdx.x < CONSUMERS + B_PRODUCERS)
         fetch_b(shared, rings.b, job, b, b_scale, n, k, l2_policy(m <= TILE_M));

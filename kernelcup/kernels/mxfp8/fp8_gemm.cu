@@ -8,6 +8,7 @@
 //
 // It does nothing where the fold was refused.
 #include "cluster.cuh"
+#include "registers.cuh"
 #include "tiles.cuh"
 #include "wgmma.cuh"
 
@@ -140,10 +141,10 @@ extern "C" __global__ void __launch_bounds__(384, 1)
   if (fold_refused(refusals, refusal_count)) return;
 
   if (threadIdx.x < 32 * CONSUMER_WARPS) {
-    grow_registers<232>();
+    raise_registers_to<232>();
     consume(shared, factors, out, m, padded_m, n, ceil_div(k, 128));
   } else {
-    shrink_registers<40>();
+    lower_registers_to<40>();
     if (threadIdx.x == 32 * CONSUMER_WARPS)
       produce(shared, tiles, m, padded_m, n, ceil_div(k, 128));
     __syncwarp();
