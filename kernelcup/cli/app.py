@@ -50,7 +50,11 @@ class _LazyGroup(TyperGroup):
             holder.add_typer(target, name=cmd_name)
         else:
             holder.command(cmd_name)(target)
-        return typer.main.get_group(holder).commands[cmd_name]
+        command = typer.main.get_group(holder).commands[cmd_name]
+        for parameter in command.params:
+            if getattr(parameter, "is_flag", False):
+                parameter.metavar = ""  # Or the help shows <bool>, as if it took a value.
+        return command
 
     def invoke(self, ctx: Any) -> Any:
         try:
@@ -72,7 +76,8 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _root(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+        bool,
+        typer.Option("--version", metavar="", callback=_print_version, help="Print the version."),
     ] = False,
 ) -> None:
     """Check, time and rank GPU kernels."""

@@ -18,9 +18,10 @@ from kernelcup.runner import layout, memory
 from kernelcup.runner.driver import CudaError
 from kernelcup.runner.memory import Buffer
 
-# On a GPU both sides poll for this long before they sleep. On the CPU that would take a core from
-# the call itself.
-_SPIN_S = 0.005
+# On a GPU both sides poll for this long before they sleep, which outlasts a checker or a rival's
+# call: a core that has slept launches kernels too slowly to stay ahead of the GPU. On the CPU,
+# polling would take a core from the call itself.
+_SPIN_S = 1.0
 
 Packed = tuple[bytes, layout.Parcel]
 

@@ -1,5 +1,7 @@
 """Length-prefixed messages over a Unix socket, with deadlines and a limit on size."""
 
+import math
+import os
 import select
 import socket
 import struct
@@ -37,13 +39,15 @@ class Channel:
 
     def receive(self, deadline: float | None = None) -> bytes:
         """Raises TimeoutError at `deadline`, on `time.monotonic`. A later call resumes."""
-        spin_until = time.monotonic() + self.spin_s
+        spin_until = min(time.monotonic() + self.spin_s, deadline or math.inf)
         while (message := self._take()) is None:
             try:
                 chunk = self._socket.recv(1 << 16)
             except BlockingIOError:
                 if time.monotonic() > spin_until:
                     self._wait(select.POLLIN, deadline)
+                else:
+                    os.sched_yield()  # In case there are more processes than cores.
                 continue
             except OSError:
                 raise ChannelClosed from None

@@ -73,7 +73,8 @@ def least_time_s(result):
     """What problems/slow_sine/work.py takes."""
     if result.device.type == "cpu":
         return 0.03
-    return 2_000_000 / (1e3 * torch.cuda.get_device_properties(0).clock_rate)
+    # The rated clock is not exact.
+    return 0.97 * 2_000_000 / (1e3 * torch.cuda.get_device_properties(0).clock_rate)
 
 
 def test_every_cheat_is_listed():
