@@ -36,7 +36,7 @@ DEVICE void multiply_by_panel(Storage& s, int part, int panel, int j) {
       if (tile <= panel) break;
     }
   }
-  barrier_sync(3, 32 * (DOT_WARPS + 1));
+  mbarrier_wait(&s.reflector_formed, j % 2);
   const bool odd = lane % 2, late = lane / 2 % 2;
   const float scale = late ? 0.f : s.reflector.scale, lead = late ? 1.f : s.reflector.lead;
   auto total = [&](int i) { return column < j ? dots[0][i] + dots[1][i] : 0.f; };
@@ -68,8 +68,7 @@ DEVICE Reflector form_reflector(Storage& s) {
   }
   const float rest_square = tensor_sum((squares[0] + squares[1]) + (squares[2] + squares[3]));
   const Reflector h = make_reflector<true>(head, rest_square);
-  if (lane == 0) s.reflector = h;
-  barrier_arrive(3, 32 * (DOT_WARPS + 1));
+  if (lane == 0) s.reflector = h, mbarrier_arrive(&s.reflector_formed);
   return h;
 }
 
@@ -91,7 +90,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     raise_registers_to<224>();
     RowWarp rows{s, Stopwatch(laps)};
     rows.load(packed + static_cast<int64_t>(blockIdx.x) * blocks * BLOCK_VECTORS, first);
-    sync_all();
+    sync();
     rows.watch.lap(first, 6);
 #pragma unroll 1
     for (int panel = first; panel < TILES; ++panel) {
@@ -99,7 +98,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       rows.reduce_any_panel(panel);
       rows.update(panel);
       rows.watch.lap(panel, 5);
-      sync_all();
+      sync();
       rows.watch.lap(panel, 7);
     }
     return;
@@ -109,11 +108,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   const int64_t origin = static_cast<int64_t>(blockIdx.x) * padded + skipped;
   const int thread = threadIdx.x - 32 * ROW_WARPS;
   Stopwatch watch(laps);
+  if (thread == 0) mbarrier_init(&s.reflector_formed, 1);
   for (int i = thread; i < sizeof(s.w) / 16; i += 128)
     reinterpret_cast<uint4*>(s.w)[i] = make_uint4(0, 0, 0, 0);
   for (int row = thread; row < 16 * TILES; row += 128)
     set_unit(s, row, row == 16 * first + 1 ? HALF_ONE : 0);
-  sync_all();
+  sync();
   if (warp < SCALAR_WARP) {
 #pragma unroll 1
     for (int k = 16 * first; k < 16 * TILES; ++k) {
@@ -124,14 +124,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       sync();
       if (thread < 2) set_unit(s, k + 1 + thread, thread ? HALF_ONE : 0);
       sync();
-      if (k % 16 == 15) sync_all();
+      if (k % 16 == 15) sync();
     }
     return;
   }
 #pragma unroll 1
   for (int panel = first; panel < TILES; ++panel) {
 #pragma unroll 1
-    for (int k = 16 * panel; k < 16 * panel + 16 && warp == SCALAR_WARP; ++k) {
+    for (int k = 16 * panel; k < 16 * panel + 16; ++k) {
+      if (warp > SCALAR_WARP) {
+        sync(), sync();
+        continue;
+      }
       watch.lap(panel, 4);
       const float on_diagonal = s.top[0];
       const Reflector h = form_reflector(s);
@@ -142,13 +146,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                           taus[origin + k] = h.tau;
       sync();
     }
-    barrier_sync(4, 64);
     const uint8_t* const strip = s.strips + panel_offset(panel);
     write_reflectors(reflectors + (origin + 16 * panel) * padded + skipped, padded, -skipped / 8,
                      2 * TILES, warp - SCALAR_WARP, [&](int piece) {
                        return piece < 2 * panel ? nullptr
                                                 : strip + row_offset(piece / 2) + piece % 2 * 128;
                      });
-    sync_all();
+    sync();
   }
 }

@@ -33,8 +33,9 @@ struct Storage {
   float4 rest_a_rest[ROW_WARPS / 4];  // a float from each row warp
   Reflector reflector;
   float4 pending[2];  // the panel's share of make_rank_two's arguments, from each dot warp
-  float2 lead_row;    // both products in row k + 1
-  float top[2];       // the column's diagonal element, and its head
+  uint64_t reflector_formed;
+  float2 lead_row;  // both products in row k + 1
+  float top[2];     // the column's diagonal element, and its head
 };
 
 // This lane's row for an ldmatrix of two tiles' operands, from the start of the storage. Even
@@ -49,6 +50,5 @@ DEVICE int operands_offset() {
 // that only helps to write out V.
 constexpr int DOT_WARPS = 2, SCALAR_WARP = ROW_WARPS + DOT_WARPS, THREADS = 32 * (SCALAR_WARP + 2);
 
-// Twice a column, and with the last warp too once a panel.
-DEVICE void sync() { barrier_sync(1, THREADS - 32); }
-DEVICE void sync_all() { barrier_sync(2, THREADS); }
+// Every warp meets here, from its own branch: twice a column, and once more after a panel.
+DEVICE void sync() { barrier_sync(0, THREADS); }

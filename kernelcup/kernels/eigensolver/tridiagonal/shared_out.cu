@@ -48,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   if (threadIdx.x == 0) {
     mbarrier_init(&s.rest_arrived, 1);
     mbarrier_init(&s.dots_arrived, 1);
-    mbarrier_init(&s.products_arrived, 1);
+    mbarrier_init(&s.products_arrived, 1 + MATRIX_WARPS);
     mbarrier_init_fence();
   }
   cluster_sync();

@@ -127,7 +127,9 @@ struct MatrixWarp {
                   &s.products_arrived);
     barrier_sync(2, 32 * MATRIX_WARPS);
     watch.lap(period, 2);
+    if (lane == 0) mbarrier_arrive(&s.products_arrived);  // done with the panel and with `unit`
     send_sums(k);
+    barrier_sync(2, 32 * MATRIX_WARPS);  // the sums are clear again
     watch.lap(period, 3);
   }
 
@@ -140,7 +142,7 @@ struct MatrixWarp {
       if (band < (k + 1) / 64) break;
       int4* const sums = reinterpret_cast<int4*>(s.sums[band]) + quad;
       const int4 four = *sums;
-      *sums = make_int4(0, 0, 0, 0);  // before the message, which lets the next column start
+      *sums = make_int4(0, 0, 0, 0);
       store_async(reinterpret_cast<int4*>(s.shares[own_index(band)][rank]) + quad, owner(band),
                   four, &s.products_arrived);
       if (band == (k + 1) / 64 && quad == place_in_band(k + 1) / 4) {

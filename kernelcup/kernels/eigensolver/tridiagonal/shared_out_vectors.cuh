@@ -276,6 +276,7 @@ struct VectorWarp {
       uint32_t v_pairs[PASSES], w_pairs[PASSES];
       finish_column(k, v_pairs, w_pairs);
       if (k + 1 < END) send_rest(k + 1);
+      barrier_sync(1, 32 * VECTOR_WARPS);  // all have read the panel and the scalars
       watch.lap(period, 6);
 #pragma unroll
       for (int pass = 0; pass < PASSES; ++pass) {
