@@ -29,6 +29,12 @@ def test_high_is_as_accurate_as_fp32_at_any_scale(kernel_device):
     assert torch.equal(given.nan_to_num(), a.tril())
 
 
+def test_a_batch_that_padding_swells_is_solved_in_parts(kernel_device, monkeypatch):
+    monkeypatch.setattr(pipeline, "_SMALL_BYTES", 2 * 4 * 96 * 96)
+    a = families(65, kernel_device, "dense", "band", "rankdef")
+    assert_passes(a, *pipeline.solve(a, "fast"))
+
+
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])
 def test_a_matrix_that_is_not_finite_spoils_no_other(kernel_device, poison):
     a = families(66, kernel_device, "dense", "psd")
@@ -88,10 +94,17 @@ def test_nan_in_fp16_spoils_no_other_matrix(n):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("batch", "n"), [(640, 512), (60, 1024), (8, 2048), (1, 4096), (40, 352)])
-def test_scratch_memory_is_at_most_six_inputs(batch, n):
-    a = reference.generate_input(batch=batch, n=n, cond=2, seed=1, case="mixed")
+@pytest.mark.parametrize(
+    ("batch", "n", "precision"),
+    [
+        *((*shape, "fast") for shape in [(640, 512), (60, 1024), (8, 2048), (1, 4096), (500, 353)]),
+        *((*shape, "high") for shape in [(640, 512), (200, 513), (100, 768), (10000, 65)]),
+    ],
+)
+def test_scratch_memory_is_at_most_six_inputs(batch, n, precision):
+    a = reference.generate_input(batch=batch, n=n, cond=2, seed=1)
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    pipeline.solve(a, "fast")
+    answer = pipeline.solve(a, precision)
     assert torch.cuda.max_memory_allocated() - before <= 6 * a.nbytes
+    assert_passes(a, *answer)

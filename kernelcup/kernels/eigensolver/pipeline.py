@@ -23,6 +23,7 @@ BY_LARGEST, BY_MEAN = 1e-3, 3e-3
 # first is measured. The measurement rounds A as the solver did, so the second leaves more room.
 UNMEASURED_UNITS, MEASURED_UNITS = 170, 130
 
+_SMALL_BYTES = 10 << 20
 _UNSCALE = Path(__file__).with_name("unscale.cu")
 
 
@@ -42,18 +43,32 @@ def solve(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     if n < LEAST_HALF or _capturing(a):
         return in_single(a, "medium")
     values, vectors, residuals = in_half(a)
-    if residuals is not None:
-        failed = (residuals.cpu().numpy() > MEASURED_UNITS * _unit(n)).nonzero()[0].tolist()
-        if failed and supports(a, "high"):
-            values[failed], vectors[failed] = in_single(a[failed], "medium")
-        elif failed:
-            values[failed], vectors[failed] = cusolver.xsyev_batched(a[failed])
+    if residuals is None:
+        return values, vectors
+    failed = (residuals.cpu().numpy() > MEASURED_UNITS * _unit(n)).nonzero()[0].tolist()
+    step = -(-len(a) // 2)  # Half a batch at a time, to keep the scratch memory's bound.
+    for start in range(0, len(failed), step):
+        part = failed[start : start + step]
+        again = a[part]
+        values[part], vectors[part] = (
+            in_single(again, "medium") if supports(a, "high") else cusolver.xsyev_batched(again)
+        )
     return values, vectors
 
 
 def in_single(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     """L and Q with fp32 storage. `precision` is the tridiagonal solver's."""
-    values, vectors = replayed(_single_phases, a, precision)
+    batch, n, _ = a.shape
+    # Scratch is about five padded matrices each, so a batch that padding swells goes in parts.
+    padded_bytes = 4 * (n + -n % tridiagonal.PADDING) ** 2
+    if batch * padded_bytes <= max(_SMALL_BYTES, 1.1 * a.nbytes):
+        values, vectors = replayed(_single_phases, a, precision)
+        return values, vectors
+    step = max(_SMALL_BYTES, a.nbytes * 3 // 4) // padded_bytes
+    values, vectors = a.new_empty(batch, n), torch.empty_like(a).mT
+    for start in range(0, batch, step):
+        part = slice(start, start + step)
+        values[part], vectors[part] = _single_phases(a[part], precision)
     return values, vectors
 
 
