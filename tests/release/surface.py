@@ -1,0 +1,84 @@
+"""What users may rely on. `python -m tests.release.surface` adds what is new to surface.txt."""
+
+import dataclasses
+import enum
+import inspect
+import pkgutil
+from pathlib import Path
+
+import typer
+
+from kernelcup.cli.app import app
+
+PINNED = Path(__file__).with_name("surface.txt")
+
+FUNCTIONS = {
+    "kernelcup.kernels": "eigh mm_mxfp8 moe_align sdpa",
+    "kernelcup.kernels.mxfp8": "backends dequantize quantize swizzle unswizzle",
+    "kernelcup.judge": "evaluate Options Limits Sampling Sandbox Progress",
+    "kernelcup.problem": "load_problem",
+    "kernelcup.submission": "Submission.read Submission.from_bytes",
+    "kernelcup.result": "Result.to_json Result.from_json Result.public Status Mode Kind",
+    "kernelcup.tuning": "Space Space.choose",
+}
+# Their fields are the keys of the JSON that commands print and routes return.
+RECORDS = {
+    "kernelcup.result": "Result Case Device Secret",
+    "kernelcup.board.model": "Board Row Standings Run Entry Placing JobStatus JobState Details",
+    "kernelcup.board.comparison": "Comparison Difference Verdict",
+    "kernelcup.server.web.api": "CompetitionInfo ProblemInfo QueueInfo",
+    "kernelcup.tools.profile": "Profile CaseProfile",
+}
+
+
+def _named(table):
+    for module, names in table.items():
+        for name in names.split():
+            yield f"{module}.{name}", pkgutil.resolve_name(f"{module}:{name}")
+
+
+def _python():
+    for name, thing in _named(FUNCTIONS):
+        if isinstance(thing, enum.EnumType):
+            yield from (f"value {name} {member.value}" for member in thing)
+            continue
+        for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
+            by_name = parameter.kind is parameter.KEYWORD_ONLY or dataclasses.is_dataclass(thing)
+            required = "required" if parameter.default is parameter.empty else "optional"
+            yield f"parameter {name} {parameter.name} {'keyword' if by_name else place} {required}"
+
+
+def _keys():
+    for name, record in _named(RECORDS):
+        if isinstance(record, enum.EnumType):
+            yield from (f"value {name} {member.value}" for member in record)
+        else:
+            yield from (f"key {record.__name__} {each.name}" for each in dataclasses.fields(record))
+
+
+def _commands(command, path):
+    yield f"command {path}"
+    for parameter in command.params:
+        flags = [flag for flag in (*parameter.opts, *parameter.secondary_opts) if flag[0] == "-"]
+        yield from (f"flag {path} {flag}" for flag in flags)
+    for name in command.list_commands(None) if hasattr(command, "list_commands") else ():
+        yield from _commands(command.get_command(None, name), f"{path} {name}")
+
+
+def _routes():
+    from kernelcup.server.web import api, pages, popcorn
+
+    for route in (route for module in (api, pages, popcorn) for route in module.router.routes):
+        yield from (f"route {method} {route.path}" for method in route.methods)
+
+
+def surface():
+    return {*_python(), *_keys(), *_commands(typer.main.get_command(app), "kernelcup"), *_routes()}
+
+
+def pinned():
+    return set(PINNED.read_text().splitlines())
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(pinned() | surface())))
