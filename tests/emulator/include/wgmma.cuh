@@ -72,6 +72,17 @@ DEVICE void wgmma_bf16(float (&d)[COUNT], const uint32_t (&a)[4], uint64_t b) {
   }
 }
 
+DEVICE void wgmma_f16_trans(float (&d)[32], const uint32_t (&a)[4], uint64_t b) {
+  for (int j = 0; j < 8; j++) {
+    const auto element = [&](int k) -> uint32_t {
+      const uint8_t* bytes = emu::tile_chunk(b, threadIdx.x % 4 * 2 + k, j);
+      return reinterpret_cast<const uint16_t*>(bytes)[threadIdx.x % 32 / 4];
+    };
+    mma_f16(reinterpret_cast<float (&)[4]>(d[4 * j]), a, element(0) | element(1) << 16,
+            element(8) | element(9) << 16);
+  }
+}
+
 DEVICE void cp_async_bulk_multicast(void* shared, const void* global, uint32_t bytes,
                                     uint64_t* barrier, uint16_t ranks) {
   for (int rank = 0; rank < 16; rank++)
