@@ -17,6 +17,7 @@ from kernelcup.board.database import FILE_NAME
 from kernelcup.server.accounts import Accounts
 from kernelcup.server.queue import Queue
 from kernelcup.server.schema import open_store
+from kernelcup.tools.tune.journal import Journal, Search
 from tests.board.support import cli
 
 FOLDER = Path(__file__).parent / "released"
@@ -49,7 +50,7 @@ def assert_same_output(release):
     assert_holds(*(list(csv.DictReader(io.StringIO(text))) for text in sheets))
 
 
-def test_its_store_opens_with_its_tokens_and_its_queue(home, release):
+def test_its_store_opens_with_its_tokens_queue_and_tuning(home, release):
     home.mkdir()
     with contextlib.closing(sqlite3.connect(home / FILE_NAME)) as db:
         db.executescript((FOLDER / f"{release}-store.sql").read_text())
@@ -57,6 +58,8 @@ def test_its_store_opens_with_its_tokens_and_its_queue(home, release):
     store = open_store(home)
     assert Accounts(store.database).authenticate("kc_example").name == "Zoë"
     assert Queue(store).claim("H100").entry_id == 5
+    search = Search("double", "v", "s", "H100", "sm_90", 132, 1, "{}", "tiles", "n: 8")
+    assert Journal(store.database, search, fresh=False).find("final", {"block": 128}).time_s == 1e-3
 
 
 def test_its_export_imports(release):
