@@ -102,6 +102,17 @@ def test_nan_stays_in_its_matrix_and_any_layout_works(kernel_device, dtype):
     assert column_error(q[::2], exact[::2]) < 1.5e-3
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [HALF, SINGLE])
+@pytest.mark.parametrize(("n", "copies"), [(33, 23_000), (200, 700), (500, 100), (650, 40)])
+def test_every_matrix_of_a_large_batch_gets_the_same_bits(n, copies, dtype):
+    v, taus, z, exact = random_problem(n, dtype, "cuda")
+    v, taus, z = v.repeat(copies, 1, 1), taus.repeat(copies, 1), z.repeat(copies, 1, 1)
+    q = back.back_transform(v, back.fold(v, taus), z).unflatten(0, (copies, 3))
+    assert column_error(q[0], exact) < 2e-3
+    assert q.eq(q[0]).all()
+
+
 @pytest.mark.parametrize(
     ("n", "column_major"),
     [(40, False), (100, True), pytest.param(1030, True, marks=pytest.mark.gpu)],

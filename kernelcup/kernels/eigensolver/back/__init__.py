@@ -20,7 +20,7 @@ __all__ = ["back_transform", "fold", "folding", "relative_residuals"]
 LARGEST_ON_CHIP = 512
 
 _PANEL, _TILE = 128, 64
-_FOLD_SHARED_BYTES = 112_640
+_FOLD_SHARED_BYTES = {torch.float16: 112_640, torch.float32: 178_176}
 _RING_SHARED_BYTES = 231_424
 _SOURCES = {
     name: Path(__file__).with_name(f"{name}.cu")
@@ -48,12 +48,11 @@ def folding(reflectors: Tensor, taus: Tensor) -> Iterator[Tensor]:
     folded = torch.empty_like(reflectors)  # Allocated here, it belongs to the caller's stream.
     main, side = torch.cuda.current_stream(), torch.cuda.Stream()
     side.wait_stream(main)
-    try:
-        with torch.cuda.stream(side):
-            _fold(reflectors, taus, folded)
-        yield folded
-    finally:
-        main.wait_stream(side)
+    yield folded
+    # Launched last, it fills the SMs that the block leaves idle. First, it would crowd that work.
+    with torch.cuda.stream(side):
+        _fold(reflectors, taus, folded)
+    main.wait_stream(side)
 
 
 def back_transform(reflectors: Tensor, folded: Tensor, vectors: Tensor) -> Tensor:
@@ -101,7 +100,7 @@ def _fold(reflectors: Tensor, taus: Tensor, folded: Tensor) -> None:
     grid = (batch, _panels(padded))
     v, u = _halves(reflectors, folded)
     maps = *_tile_maps(v), tensor_map.describe(u, (1, 16, _TILE))
-    kernel.launch(grid, 256, *maps, reflectors, taus, folded, padded, shared=_FOLD_SHARED_BYTES)
+    kernel.launch(grid, 256, *maps, taus, folded, padded, shared=_FOLD_SHARED_BYTES[folded.dtype])
 
 
 def _on_chip(rows: Tensor, reflectors: Tensor, folded: Tensor) -> Tensor:

@@ -14,18 +14,18 @@
 #define SINGLE 0  // whether V is fp32 rather than fp16
 #endif
 
-constexpr int STRIPS = PANEL / 16;
+constexpr int STRIPS = PANEL / 16, PARTS = 1 + SINGLE;
 constexpr float V_SCALE = SINGLE ? SPLIT_SCALE : 1;
 
 struct Shared {
-  Tile tiles[STREAM_TILES];
+  Tile slots[STREAM_SLOTS][PARTS];
   union {
     // Lower triangle of 16×16 blocks, as right operands: V·Vᵀ, but T's own on the diagonal.
     uint4 blocks[STRIPS * (STRIPS + 1) / 2][2][32];
     Tile outgoing[2];
   };
   float diagonal[STRIPS][16][17];
-  uint64_t landed[STREAM_TILES];
+  uint64_t landed[STREAM_SLOTS];
 };
 
 DEVICE int block_number(int row, int column) { return row * (row + 1) / 2 + column; }
@@ -55,9 +55,14 @@ DEVICE void add_gram(float (&gram)[PANEL / 2], const Tile* tile, int group) {
   // The tensor cores truncate, so each tile's sum starts afresh, small terms first.
   float fresh[PANEL / 2] = {};
   pin_registers(fresh);
-  start_gather(fresh, tile[0], group, tile[1], true);
-  start_gather(fresh, tile[1], group, tile[0], true);
-  start_gather(fresh, tile[0], group, tile[0], true);
+  wgmma_fence();
+#pragma unroll
+  for (int i = 0; i < 12; ++i) {
+    const int term = i / 4, k = i % 4;
+    wgmma_f16(fresh, halves_descriptor(tile[k / 2], group, k % 2, term == 0),
+              halves_descriptor(tile[k / 2], 0, k % 2, term == 1), true);
+  }
+  wgmma_commit();
   wgmma_wait();
   pin_registers(fresh);
 #pragma unroll
@@ -123,16 +128,25 @@ DEVICE void invert(Shared& shared, int strip, const float (&gram)[PANEL / 2], fl
 // The warpgroup's rows of one tile of T·V, where its rows of T end after BLOCKS blocks.
 template <int BLOCKS>
 DEVICE void multiply(float (&u)[TILE / 2], const Split (&t)[STRIPS], const Tile* tile) {
+  float sums[PARTS][TILE / 2] = {};
+#pragma unroll
+  for (int part = 0; part < PARTS; ++part) pin_registers(sums[part]);
   wgmma_fence();
 #pragma unroll
-  for (int term = SINGLE ? 0 : 1; term < 3; ++term)
-#pragma unroll
-    for (int j = 0; j < BLOCKS; ++j)
-      wgmma_f16<true>(u, term == 1 ? t[j].low : t[j].high,
-                      tile_descriptor(tile[term == 0]) + 128 * j);
+  for (int i = 0; i < PARTS * 2 * BLOCKS; ++i) {
+    const int part = i / (2 * BLOCKS), high = i / BLOCKS % 2, j = i % BLOCKS;
+    wgmma_f16<true>(sums[part], high ? t[j].high : t[j].low, tile_descriptor(tile[part]) + 128 * j);
+  }
   wgmma_commit();
   wgmma_wait();
-  pin_registers(u);
+#pragma unroll
+  for (int part = 0; part < PARTS; ++part) pin_registers(sums[part]);
+  // Where V is split, its high and low halves have gone to neighbouring blocks of the sums.
+#pragma unroll
+  for (int i = 0; i < TILE / 2; ++i) {
+    const int high = i / 8 % 2 * 16 + i % 8;
+    u[i] = SINGLE ? sums[i / 16][high] + sums[i / 16][high + 8] : sums[0][i];
+  }
 }
 
 // Stores the strip's rows of one tile of U. Low halves go to the next matrix of the map.
@@ -153,42 +167,39 @@ DEVICE void store_rows(Shared& shared, int strip, const float (&u)[TILE / 2], co
     tma_store(map, {at.matrix + half, at.row, at.column}, shared.outgoing[half] + strip * 16 * 128);
 }
 
-// The grid is (batch, panels). v maps fp16 reflectors by tiles, and u maps `folded` by 16 rows of
-// a tile. U is written only from its panel's first column on. With SINGLE, V and U both leave
-// split, times SPLIT_SCALE: V in place, and U as [batch, half, padded, padded].
-extern "C" __global__ void __launch_bounds__(STREAM_THREADS, SINGLE ? 1 : 2)
-    fold(const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap u, void* reflectors,
+// The grid is (batch, panels). v maps the reflectors by tiles, and u maps `folded` by 16 rows of a
+// tile. U is written only from its panel's first column on. With SINGLE, V and U both leave split,
+// times SPLIT_SCALE: V in place, and U as [batch, half, padded, padded].
+extern "C" __global__ void __launch_bounds__(32 * STRIPS, SINGLE ? 1 : 2)
+    fold(const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap u,
          const float* taus, void* folded, int padded) {
   DYNAMIC_SHARED(memory);
   Shared& shared = *reinterpret_cast<Shared*>(align_for_tiles(memory));
-  const int strip = __shfl_sync(FULL_WARP, threadIdx.x / 32, 0), first = blockIdx.y * PANEL;
-  const Panel panel{int(blockIdx.x), first, padded - first};
-  const int64_t first_row = int64_t(panel.matrix) * padded + first;
-#if SINGLE
-  SingleStream stream{panel, shared.tiles,
-                      static_cast<float*>(reflectors) + first_row * padded + first, padded};
-#else
-  HalfStream stream{panel, shared.tiles, shared.landed, v};
-  if (padded > PANEL && threadIdx.x == 32) slab_flags(folded, panel.matrix, padded)[blockIdx.y] = 0;
-#endif
+  const int strip = __shfl_sync(FULL_WARP, threadIdx.x / 32, 0),
+            row = blockIdx.y * PANEL + 16 * strip;
+  const int matrix = blockIdx.x, first = blockIdx.y * PANEL,
+            tiles = (padded - first + TILE - 1) / TILE;
+  PanelStream<PARTS> stream{v, matrix, first, tiles, shared.slots, shared.landed};
   stream.start();
-  const bool inside = 16 * strip < panel.width;
-  const float tau = inside ? taus[first_row + 16 * strip + threadIdx.x % 16] : 0;
+  if (!SINGLE && padded > PANEL && threadIdx.x == 32)
+    slab_flags(folded, matrix, padded)[blockIdx.y] = 0;
+  const float tau = row < padded ? taus[int64_t(matrix) * padded + row + threadIdx.x % 16] : 0;
 
   float gram[PANEL / 2] = {};
   pin_registers(gram);
-  for (int step = 0; step < panel.tiles(); ++step) add_gram(gram, stream.take(step), strip / 4);
+  for (int step = 0; step < tiles; ++step) add_gram(gram, stream.take(step), strip / 4);
   Split t[STRIPS];
   invert(shared, strip, gram, tau, t);
 
-  for (int step = panel.tiles(); step < 2 * panel.tiles(); ++step) {
+  for (int step = tiles; step < 2 * tiles; ++step) {
     const Tile* tile = stream.take(step);
-    float sums[TILE / 2] = {};
-    pin_registers(sums);
-    if (strip < STRIPS / 2) multiply<STRIPS / 2>(sums, t, tile);
-    else multiply<STRIPS>(sums, t, tile);
-    const BoxCorner at{panel.matrix << SINGLE, first + 16 * strip, first + panel.tile(step) * TILE};
-    if (inside) store_rows(shared, strip, sums, u, at);
+    float sums[TILE / 2];
+    if (strip < STRIPS / 2)
+      multiply<STRIPS / 2>(sums, t, tile);
+    else
+      multiply<STRIPS>(sums, t, tile);
+    const BoxCorner at{matrix * PARTS, row, first + stream.tile_of(step) * TILE};
+    if (row < padded) store_rows(shared, strip, sums, u, at);
   }
   if (threadIdx.x % 32 == 0) tma_store_wait_read();
 }

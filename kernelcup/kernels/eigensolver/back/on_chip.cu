@@ -164,8 +164,10 @@ DEVICE void correct(Shared& shared, Ring<STAGES>& ring, const Operand<PANEL> (&e
       } else {
         wgmma_wait<0>();
       }
-      if (d == 1) warp_arrive(shared.finished + tile);
-      else ring.release(held);
+      if (d == 1)
+        warp_arrive(shared.finished + tile);
+      else
+        ring.release(held);
       held = stage;
     }
     pin_registers(sums);

@@ -1,104 +1,81 @@
-// Brings a panel of reflectors through shared memory twice: its tiles upwards, and then downwards.
-// The whole block calls take(step) for each step in turn, once it is done with the tile before.
+// Brings a panel of reflectors through a ring in shared memory twice, 64 columns a step: upwards,
+// and then downwards, starting among those that are still there.
+//
+// 64 columns fill PARTS tiles: one in fp16, two in fp32. The first pass splits fp32 in place, here
+// and in global memory: each 16 values become their high halves and then their low ones.
 #pragma once
 #include "split.cuh"
 #include "tile_ring.cuh"
 
-constexpr int STREAM_TILES = 4, STREAM_THREADS = 256;
+constexpr int STREAM_SLOTS = 4;
 
-struct Panel {
-  int matrix, first, width;  // it has min(width, PANEL) rows
-
-  DEVICE int tiles() const { return (width + TILE - 1) / TILE; }
-  DEVICE int tile(int step) const { return step < tiles() ? step : 2 * tiles() - 1 - step; }
-};
-
-// fp16 goes through a ring, where the second pass finds the last tiles of the first.
-struct HalfStream {
-  Panel panel;
-  Tile* tiles;
+template <int PARTS>
+struct PanelStream {
+  const TensorMap& map;  // counts 16-bit words
+  int matrix, first, count;
+  Tile (*slots)[PARTS];
   uint64_t* landed;
-  const TensorMap& map;
   Parities parities;
 
+  DEVICE int tile_of(int step) const { return step < count ? step : 2 * count - 1 - step; }
+
+  DEVICE BoxCorner corner(int tile, int part) const {
+    return {matrix, first, (first + tile * TILE) * PARTS + part * TILE};
+  }
+
   DEVICE void request(int tile) const {
-    if (tile < 0 || tile >= panel.tiles()) return;
-    uint64_t* barrier = landed + tile % STREAM_TILES;
-    mbarrier_arrive_expect_tx(barrier, TILE_BYTES);
-    tma_load(tiles[tile % STREAM_TILES], map,
-             {panel.matrix, panel.first, panel.first + tile * TILE}, barrier);
+    if (tile < 0 || tile >= count) return;
+    const int slot = tile % STREAM_SLOTS;
+    if (PARTS == 2) tma_store_wait_read();
+    mbarrier_arrive_expect_tx(landed + slot, PARTS * TILE_BYTES);
+    for (int part = 0; part < PARTS; ++part)
+      tma_load(slots[slot][part], map, corner(tile, part), landed + slot);
   }
 
   DEVICE void start() const {
     if (threadIdx.x) return;
-    for (int slot = 0; slot < STREAM_TILES; ++slot) mbarrier_init(landed + slot, 1);
+    for (int slot = 0; slot < STREAM_SLOTS; ++slot) mbarrier_init(landed + slot, 1);
     mbarrier_init_fence();
-    for (int tile = 0; tile < STREAM_TILES; ++tile) request(tile);
+    for (int tile = 0; tile < STREAM_SLOTS; ++tile) request(tile);
   }
 
-  DEVICE const Tile* take(int step) {
-    const int tile = panel.tile(step), slot = tile % STREAM_TILES;
-    const bool upwards = step < panel.tiles();
-    __syncthreads();
-    if (threadIdx.x == 0 && step != 0 && step != panel.tiles())
-      request(upwards ? tile - 1 + STREAM_TILES : tile + 1 - STREAM_TILES);
-    if (upwards || tile + STREAM_TILES < panel.tiles())
-      mbarrier_wait(landed + slot, parities.next(slot));
-    return tiles + slot;
-  }
-};
-
-// fp32 is split on its way in, to a tile of high halves and one of low. The second pass also leaves
-// it split in global memory: each 16 values become their high halves and then their low ones.
-struct SingleStream {
-  static constexpr int ACROSS = TILE / 4, DOWN = STREAM_THREADS / ACROSS;
-
-  Panel panel;
-  Tile* tiles;
-  float* corner;
-  int pitch;
-  float4 coming[PANEL / DOWN];
-
-  DEVICE static int row(int i) { return threadIdx.x / ACROSS + i * DOWN; }
-  DEVICE static int column() { return threadIdx.x % ACROSS * 4; }
-
-  // This thread's four values in its row i, or null where they lie outside the matrix.
-  DEVICE float* piece(int step, int i) const {
-    const int start = panel.tile(step) * TILE + column();
-    return row(i) < panel.width && start < panel.width ? corner + row(i) * pitch + start : nullptr;
-  }
-
-  DEVICE void request(int step) {
+  // Each of 256 threads takes 16 values of one row.
+  DEVICE static void split_in_place(Tile& tile) {
+    const int row = threadIdx.x % PANEL, start = threadIdx.x / PANEL * 4;
+    const auto chunk = [&](int i) { return tile + 128 * row + 16 * ((start + i) ^ row % 8); };
+    uint32_t halves[16];
 #pragma unroll
-    for (int i = 0; i < PANEL / DOWN; ++i)
-      coming[i] = piece(step, i) ? __ldcg(reinterpret_cast<float4*>(piece(step, i)))
-                                 : make_float4(0, 0, 0, 0);
-  }
-
-  DEVICE void start() { request(0); }
-
-  DEVICE const Tile* take(int step) {
-    Tile* halves = tiles + step % 2 * 2;
-    uint2 high[PANEL / DOWN], low[PANEL / DOWN];
-#pragma unroll
-    for (int i = 0; i < PANEL / DOWN; ++i) {
-      split_pair(coming[i].x * SPLIT_SCALE, coming[i].y * SPLIT_SCALE, high[i].x, low[i].x);
-      split_pair(coming[i].z * SPLIT_SCALE, coming[i].w * SPLIT_SCALE, high[i].y, low[i].y);
-      const int offset = 128 * row(i) + 16 * (column() / 8 ^ row(i) % 8) + column() % 8 * 2;
-      *reinterpret_cast<uint2*>(halves[0] + offset) = high[i];
-      *reinterpret_cast<uint2*>(halves[1] + offset) = low[i];
+    for (int i = 0; i < 4; ++i) {
+      const float4 v = *reinterpret_cast<float4*>(chunk(i));
+      split_pair(v.x * SPLIT_SCALE, v.y * SPLIT_SCALE, halves[2 * i], halves[8 + 2 * i]);
+      split_pair(v.z * SPLIT_SCALE, v.w * SPLIT_SCALE, halves[2 * i + 1], halves[9 + 2 * i]);
     }
-    // The fence waits for the accesses before it, so those to global memory come after.
-    fence_proxy_async();
-    __syncthreads();
-    if (step + 1 < 2 * panel.tiles() && step + 1 != panel.tiles()) request(step + 1);
 #pragma unroll
-    for (int i = 0; i < PANEL / DOWN; ++i) {
-      if (step < panel.tiles() || !piece(step, i)) continue;
-      uint2* sixteen = reinterpret_cast<uint2*>(piece(step, i) - column() % 16);
-      sixteen[column() % 16 / 4] = high[i];
-      sixteen[column() % 16 / 4 + 4] = low[i];
+    for (int i = 0; i < 4; ++i)
+      *reinterpret_cast<uint4*>(chunk(i)) =
+          make_uint4(halves[4 * i], halves[4 * i + 1], halves[4 * i + 2], halves[4 * i + 3]);
+  }
+
+  // The whole block calls this for each step in turn, once it is done with the step before.
+  DEVICE const Tile* take(int step) {
+    const int tile = tile_of(step), slot = tile % STREAM_SLOTS;
+    const bool upwards = step < count;
+    __syncthreads();
+    if (threadIdx.x == 0 && step > 0) {
+      if (step != count)
+        request(upwards ? tile - 1 + STREAM_SLOTS : tile + 1 - STREAM_SLOTS);
+      else if (PARTS == 2 && count > STREAM_SLOTS)
+        tma_store_wait();  // we will read them back
     }
-    return halves;
+    if (upwards || tile + STREAM_SLOTS < count) mbarrier_wait(landed + slot, parities.next(slot));
+    if (PARTS == 2 && upwards) {
+#pragma unroll
+      for (int part = 0; part < PARTS; ++part) split_in_place(slots[slot][part]);
+      fence_proxy_async();
+      __syncthreads();
+      for (int part = 0; part < PARTS && threadIdx.x == 0; ++part)
+        tma_store(map, corner(tile, part), slots[slot][part]);
+    }
+    return slots[slot];
   }
 };

@@ -29,7 +29,8 @@ DEVICE void for_each_tile(int batch, int padded, Visit visit) {
   const int tiles = CORRECT ? down * across : (down + 1) * (down + 1) / 4;
   for (int item = blockIdx.x; item < batch * tiles; item += gridDim.x) {
     int row = 0, column = item % tiles;
-    if (CORRECT) row = column / across, column %= across;
+    if (CORRECT)
+      row = column / across, column %= across;
     else
       for (; column > row / 2; ++row) column -= row / 2 + 1;
     visit(BoxCorner{item / tiles, row * ROWS, column * COLUMNS});
@@ -79,8 +80,10 @@ template <typename Pair>
 DEVICE void gather_four(Pair& first, Pair& second) {
   const bool odd = threadIdx.x % 2;
   const Pair other = __shfl_xor_sync(FULL_WARP, odd ? first : second, 1);
-  if (odd) first = other;
-  else second = other;
+  if (odd)
+    first = other;
+  else
+    second = other;
 }
 
 DEVICE int own_four() { return threadIdx.x % 2 * 8 + threadIdx.x % 4 / 2 * 4; }
@@ -154,7 +157,8 @@ extern "C" __global__ void __launch_bounds__(384, 1)
       turns.release(held);
       pin_registers(sums);
       if (!inside) return;
-      if (CORRECT) store_corrected(sums, out + first_row * padded, factors, row, at.column, padded);
+      if (CORRECT)
+        store_corrected(sums, out + first_row * padded, factors, row, at.column, padded);
       else
         store_defect(sums, mixing + first_row * padded, stretch + first_row, row, at.column,
                      padded);

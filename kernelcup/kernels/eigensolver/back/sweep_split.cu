@@ -58,7 +58,7 @@ DEVICE void subtract(Shared::Panels& ring, Tile* slot, float (&y)[TILE / 2],
   for (int i = 0; i < TILE / 2; i += 2) pair_in(slot, i) = make_float2(y[i], y[i + 1]);
 }
 
-// gathered += y · Vᵀ. The ring's next two tiles hold V as 16 high halves and 16 low ones in turn.
+// gathered += y · Vᵀ. The ring's next two tiles hold V, split.
 DEVICE void gather(Shared::Panels& ring, float (&gathered)[PANEL / 2], const float (&y)[TILE / 2]) {
   SplitRows<TILE> rows;
   rows.assign(y, SPLIT_SCALE);
@@ -71,9 +71,8 @@ DEVICE void gather(Shared::Panels& ring, float (&gathered)[PANEL / 2], const flo
 #pragma unroll
     for (int i = 0; i < 12; ++i) {
       const int term = i / 4, k = i % 4;
-      const uint64_t v = tile_descriptor(ring.tiles[stages[k / 2]] + part * (TILE_BYTES / 2));
       wgmma_f16<false>(sums, term == 1 ? rows.low[k] : rows.high[k],
-                       v + k % 2 * 4 + (term == 0 ? 2 : 0));
+                       halves_descriptor(ring.tiles[stages[k / 2]], part, k % 2, term == 0));
     }
     wgmma_commit();
     wgmma_wait();
@@ -94,8 +93,10 @@ DEVICE void reflect(Shared::Cache& cache, Shared::Panels& ring, int tiles) {
       const int tile = sweep.tile(step);
       float y[TILE / 2];
       Tile* slot = cache.await(tile);
-      if (sweep.subtracts(tile)) subtract(ring, slot, y, weights);
-      else read_values(y, slot);
+      if (sweep.subtracts(tile))
+        subtract(ring, slot, y, weights);
+      else
+        read_values(y, slot);
       cache.hand_back(tile);
       if (sweep.panel >= 0) gather(ring, gathered, y);
     }

@@ -152,3 +152,9 @@ DEVICE void subtract(Ring<STAGES>& ring, Tile& tile, const Operand<PANEL>& weigh
   ring.release(stage);
   round_sums(rows, sums);
 }
+
+// A tile of split reflectors holds 16 high halves and their 16 low ones, twice over. This names one
+// such run, from row 64·group on.
+DEVICE uint64_t halves_descriptor(const Tile& tile, int group, int run, bool low) {
+  return tile_descriptor(tile + group * (TILE_BYTES / 2)) + 4 * run + 2 * low;
+}
