@@ -42,8 +42,10 @@ def moe_align(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> Alig
     ids, device = topk_ids.contiguous(), topk_ids.device
     if not jit.can_launch(device) or (limits := jit.device_limits(device)).capability < (8, 0):
         return _align_with_torch(ids.view(-1), num_experts, block_size)
-    with torch.cuda.device(device.index if ids.is_cuda else -1):
-        return prepare(ids.numel(), num_experts, block_size, limits)(ids)
+    if ids.is_cuda and device.index != torch._C._cuda_getDevice():
+        with torch.cuda.device(device):
+            return moe_align(ids, num_experts, block_size)
+    return prepare(ids.numel(), num_experts, block_size, limits)(ids)
 
 
 def _check(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> None:

@@ -129,17 +129,23 @@ def mm_mxfp8(
     nothing when the scales are swizzled, `a` is row-major and `b` is column-major.
     """
     given = Operands(a, b, a_scale, b_scale)
-    if not all(isinstance(operand, torch.Tensor) for operand in given):
+    layouts = [
+        (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % 16)
+        for x in given
+        if isinstance(x, torch.Tensor)
+    ]
+    if len(layouts) < len(given):
         describe(given, out_dtype)  # raises, with the operand's name
     device = a.device
-    layouts = [(x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % 16) for x in given]
+    if a.is_cuda and device.index != torch._C._cuda_getDevice():
+        with torch.cuda.device(device):
+            return mm_mxfp8(*given, out_dtype=out_dtype, backend=backend)
     key = (*layouts, out_dtype, backend, jit.can_launch(device) and jit.device_limits(device))
-    with torch.cuda.device(device.index if a.is_cuda else -1):
-        if (multiply := _prepared.get(key)) is None:
-            if len(_prepared) >= _REMEMBERED_CALLS:
-                _prepared.clear()
-            multiply = _prepared[key] = _prepare(given, out_dtype, backend)
-        return multiply(given)
+    if (multiply := _prepared.get(key)) is None:
+        if len(_prepared) >= _REMEMBERED_CALLS:
+            _prepared.clear()
+        multiply = _prepared[key] = _prepare(given, out_dtype, backend)
+    return multiply(given)
 
 
 def _prepare(given: Operands, out_dtype: torch.dtype, backend: str) -> Multiply:
