@@ -128,11 +128,10 @@ def _share_out(
     letters = (batch, cluster, 4, 2, teams, 5, 32, 2)
     mailboxes = packed.new_zeros(letters, dtype=torch.int32) if teams > 1 else None
     inputs = (packed, blocks, padded, squares, factors, mailboxes)
-    _load("shared_out", STOPWATCH=laps is not None, **settings).launch(
-        *(batch * teams * cluster, 512, *inputs, *results, laps),
-        shared=_SHARED_BYTES,
-        cluster=cluster,
-        cooperative=teams > 1,
+    kernel = _load("shared_out", STOPWATCH=laps is not None, **settings)
+    grid, arguments = batch * teams * cluster, (*inputs, *results, laps)
+    kernel.launch(
+        grid, 512, *arguments, shared=_SHARED_BYTES, cluster=cluster, cooperative=teams > 1
     )
 
 

@@ -143,10 +143,8 @@ struct Reduction {
     if (t < LIVE) send(&s.products[turn][row(t)], make_float2(product, picked), turn);
     if (threadIdx.x % 32 == 0)
       send(&s.rest_a_rest[turn][rank * WARPS + threadIdx.x / 32], share, turn);
-    if constexpr (CLUSTER == 1)
-      __syncthreads();
-    else
-      mbarrier_wait(&s.arrived[turn], (k - start) / 2 % 2);
+    __syncthreads();
+    if constexpr (CLUSTER > 1) mbarrier_wait(&s.arrived[turn], (k - start) / 2 % 2);
     finish_column(k, turn, h);
     __syncthreads();
   }
