@@ -25,12 +25,6 @@ def command(
     tool: Annotated[
         list[Tool] | None, typer.Option(case_sensitive=False, help="Default: all four.")
     ] = None,
-    pooled: Annotated[
-        bool,
-        typer.Option(
-            "--pooled", help="Keep torch's allocator: graphs work, but overruns can hide."
-        ),
-    ] = False,
     device: flags.DeviceFlag = "auto",
     as_json: flags.JsonFlag = False,
     timeout: flags.TimeoutFlag = None,
@@ -40,9 +34,7 @@ def command(
     cases = tuple(map(parse_spec, case or ()))
     options = Options(cases=cases, device=device, limits=Limits(timeout_s=timeout))
     with live_progress() as progress:
-        outcomes = sanitize(
-            problem, submission, tool or list(Tool), options, progress, pooled=pooled
-        )
+        outcomes = sanitize(problem, submission, tool or list(Tool), options, progress)
     clean = all(outcome.clean for outcome in outcomes)
     if as_json:
         head = {"schema": 1, "problem": problem.name, "file": submission.name, "clean": clean}
@@ -70,5 +62,5 @@ def print_outcome(outcome: Sanitized) -> None:
         out.print(f"  and {len(outcome.findings) - _SHOWN} more lines; --json lists them all")
     if outcome.message and not outcome.findings:
         out.print(plain(f"  the run ended as {outcome.status}: {outcome.message}"), soft_wrap=True)
-        if "captur" in outcome.message:
-            out.print("  capturing a CUDA graph needs --pooled")
+    if outcome.note:
+        out.print(f"  {outcome.note}")

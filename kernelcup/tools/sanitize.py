@@ -2,6 +2,7 @@
 
 import dataclasses
 import enum
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -49,6 +50,7 @@ class Sanitized:
     """The judge's verdict on the run under the tool."""
     message: str
     findings: tuple[Finding, ...]
+    note: str = ""
 
     @property
     def clean(self) -> bool:
@@ -67,10 +69,7 @@ def sanitize(
     tools: Sequence[Tool],
     options: Options,
     progress: Callable[[Progress], None] | None = None,
-    *,
-    pooled: bool = False,
 ) -> list[Sanitized]:
-    """With `pooled`, torch's allocator stays on: graphs can be captured, but overruns can hide."""
     program = vendor.find_program("compute-sanitizer")
     options = dataclasses.replace(options, cases=options.cases or small_cases(problem))
     stand_in = steering.stand_in(problem, submission, "fenced")
@@ -80,13 +79,18 @@ def sanitize(
         command = [program, "--tool", tool, "--print-limit", str(_MAX_REPORTS)]
         # Libraries probe the driver with calls that are meant to fail.
         command += ["--show-backtrace", "device", "--report-api-errors", "no"]
-        needs_fences = tool in (Tool.MEMCHECK, Tool.INITCHECK) and not pooled
-        entry = unpooled if needs_fences else stand_in
-        result, log = vendor.run_under(command, problem, entry, options, progress)
+        # In torch's pool one tensor's overrun lands in the next, and no tool sees it.
+        pooled = tool not in (Tool.MEMCHECK, Tool.INITCHECK)
+        run = functools.partial(vendor.run_under, command, problem, options=options)
+        result, log = run(stand_in if pooled else unpooled, progress=progress)
+        note = ""
+        if not pooled and "captur" in result.message and not read_log(log):
+            result, log = run(stand_in, progress=progress)
+            note = "it captures a CUDA graph, which needs torch's pool: small overruns can hide"
         findings = read_log(log)
         if result.passed and not findings and not re.search(r"SUMMARY: 0 ", log):
             raise UsageError(f"{tool} did not report a clean run, nor a fault:\n{log[-1000:]}")
-        outcomes.append(Sanitized(tool, result.status, result.message, findings))
+        outcomes.append(Sanitized(tool, result.status, result.message, findings, note))
     return outcomes
 
 

@@ -88,8 +88,13 @@ class Tuner:
     def search_key(self, spec: Spec) -> Search:
         device = self.bench.device
         return Search(
-            *(self.problem.name, self.problem.version, self.source_sha256),
-            *(device.name, device.arch, device.num_cu, device.num_chiplets),
+            problem=self.problem.name,
+            problem_version=self.problem.version,
+            source_sha256=self.source_sha256,
+            device=device.name,
+            arch=device.arch,
+            num_cu=device.num_cu,
+            num_chiplets=device.num_chiplets,
             versions=json.dumps(device.versions, sort_keys=True),
             space=self.effort.value,
             spec=format_spec(dict(sorted(spec.items()))),

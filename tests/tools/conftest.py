@@ -1,0 +1,19 @@
+import os
+from unittest import mock
+
+import pytest
+
+from tests.tools.support import write_double
+
+
+@pytest.fixture(autouse=True)
+def _own_folder_and_environment(tmp_path, monkeypatch):
+    """A tool that judges in this process hides the other devices from it."""
+    monkeypatch.chdir(tmp_path)
+    with mock.patch.dict(os.environ, KERNELCUP_HOME=str(tmp_path / "home")):
+        yield
+
+
+@pytest.fixture
+def double(tmp_path):
+    return write_double(tmp_path)

@@ -1,0 +1,49 @@
+import os
+import subprocess
+import sys
+import textwrap
+
+from typer.testing import CliRunner
+
+from kernelcup import shipped
+from kernelcup.cli.app import app
+
+KERNELCUP = (sys.executable, "-m", "kernelcup")
+
+DOUBLE = """
+    import torch
+
+    def generate_input(n, seed):
+        return torch.randn(n, generator=torch.Generator().manual_seed(seed))
+
+    def ref_kernel(data):
+        return 2 * data
+
+    def check_implementation(data, output):
+        return torch.equal(output, 2 * data), "not doubled"
+"""
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text).lstrip("\n"))
+    return folder
+
+
+def write_double(folder, reference=DOUBLE):
+    task = "tests: [{n: 3}]\nbenchmarks: [{n: 8}]\n"
+    return write(folder / "double", {"task.yml": task, "reference.py": reference})
+
+
+def cli(*arguments):
+    """Runs a command in this process, which has imported torch already."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+def environment(**more):
+    return os.environ | {"PYTHONPATH": str(shipped.ROOT)} | more
+
+
+def start(*arguments, **options):
+    return subprocess.Popen([*KERNELCUP, *map(str, arguments)], env=environment(), **options)

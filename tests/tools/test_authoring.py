@@ -1,0 +1,82 @@
+"""`new`, `problems --check` and `eval --watch`."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from kernelcup import shipped
+from tests.tools.support import DOUBLE, cli, start, write, write_double
+
+
+def test_a_new_problem_passes_its_check_and_nothing_is_overwritten():
+    assert cli("new", "--problem", "soft").exit_code == 0
+    checked = cli("problems", "soft", "--check", "--json")
+    assert checked.exit_code == 0
+    assert json.loads(checked.stdout)["cases"][-1]["caught_error"] in (1e-4, 1e-3)
+    assert cli("new", "soft").exit_code == 0
+    assert Path("submission.py").read_text() == Path("soft/submission.py").read_text()
+
+    for path in ("submission.py", "soft/task.yml"):
+        Path(path).write_text("mine")
+    for arguments in (["eigh"], ["--problem", "soft"]):
+        ran = cli("new", *arguments)
+        assert ran.exit_code == 2 and "already exists" in ran.stderr
+    assert Path("submission.py").read_text() == Path("soft/task.yml").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", shipped.problem_names())
+def test_a_starter_names_its_problem(name):
+    assert cli("new", name.upper(), "-o", "a.py").exit_code == 0
+    assert f"#!POPCORN leaderboard {name}\n" in Path("a.py").read_text()
+
+
+@pytest.mark.parametrize("arguments", [[], ["eigh", "--problem", "x"], ["--problem", "Eigh"]])
+def test_new_refuses_what_is_unclear(tmp_path, arguments):
+    assert cli("new", *arguments).exit_code == 2
+    assert not list(tmp_path.iterdir())
+
+
+EXACT = "torch.equal(output, 2 * data)"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "failing"),
+    [
+        (EXACT, EXACT, []),
+        ("return 2 * data", "return data", ["reference"]),
+        ("manual_seed(seed)", "manual_seed(0)", ["seeds", "stale"]),
+        (EXACT, "True", ["zeros", "stale", "nan", "perturbed"]),
+        (EXACT, "torch.allclose(output, 2 * data, rtol=0.2)", ["perturbed"]),
+        (EXACT, "not ((output - 2 * data).abs() > 1e-3).any()", ["nan"]),
+    ],
+)
+def test_the_check_names_each_weakness(tmp_path, old, new, failing):
+    folder = write_double(tmp_path, DOUBLE.replace(old, new) + "    print('noise')")
+    ran = cli("problems", folder, "--check", "--json")
+    checks = json.loads(ran.stdout)["cases"][-1]["checks"]
+    assert [name for name, held in checks.items() if not held] == failing
+    assert ran.exit_code == cli("problems", folder, "--check").exit_code == bool(failing)
+
+
+def test_the_check_finds_an_output_that_is_never_read(tmp_path):
+    reference = DOUBLE.replace("return 2 * data", "return 2 * data, data.argmax()")
+    ran = cli(
+        "problems", write_double(tmp_path, reference.replace("(output,", "(output[0],")), "--check"
+    )
+    assert ran.exit_code == 1 and "in integers by 1, passes" in ran.stdout
+
+
+def test_watch_runs_again_when_a_neighbour_is_saved(tmp_path, double):
+    kernel = "import factor\ndef custom_kernel(data): return factor.K * data"
+    write(tmp_path, {"k.py": kernel, "factor.py": "K = 30"})
+    command = ("eval", "k.py", "-p", double, "--mode", "test", "--watch", "--json")
+    with start(*command, stdout=subprocess.PIPE) as watching:
+        try:
+            assert json.loads(watching.stdout.readline())["status"] == "wrong"
+            Path("factor.py").write_text("K = 2")
+            assert json.loads(watching.stdout.readline())["status"] == "passed"
+        finally:
+            watching.send_signal(signal.SIGTERM)
