@@ -13,15 +13,10 @@ from task import input_t, output_t
 
 TUNED = {}
 
-_SCHEDULE = {"cluster": [2, 1], "take_turns": [False, True], "polynomial": [0, 4, 8]}
-_SECTIONS = [16 << 20, 8 << 20, 32 << 20]
+_SECTIONS = [16 << 20, 4 << 20, 8 << 20, 32 << 20]
 PREFILL = {
-    64: Space(
-        "prefill", TUNED, stages=[6, 4], consumers=[2, 3], section_bytes=_SECTIONS, **_SCHEDULE
-    ),
-    128: Space(
-        "prefill", TUNED, stages=[3, 2], consumers=[2], section_bytes=_SECTIONS, **_SCHEDULE
-    ),
+    64: Space("prefill", TUNED, stages=[6, 4, 3], cluster=[2, 1], section_bytes=_SECTIONS),
+    128: Space("prefill", TUNED, stages=[3, 2], cluster=[2, 1], section_bytes=_SECTIONS),
 }
 DECODE = Space(
     "decode",

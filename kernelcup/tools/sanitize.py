@@ -15,6 +15,7 @@ from kernelcup.result import Status
 from kernelcup.spec import Spec
 from kernelcup.submission import Submission
 from kernelcup.tools import steering, vendor
+from kernelcup.tools.sources import find_sources, staged_modules
 from kernelcup.tools.timeline import short_name
 
 _SMALL_CASES = 4
@@ -74,7 +75,7 @@ def sanitize(
     options = dataclasses.replace(options, cases=options.cases or small_cases(problem))
     stand_in = steering.stand_in(problem, submission, "fenced")
     unpooled = dataclasses.replace(stand_in, environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
-    outcomes = []
+    paths, outcomes = _paths_by_name(problem, submission), []
     for tool in tools:
         command = [program, "--tool", tool, "--print-limit", str(_MAX_REPORTS)]
         # Libraries probe the driver with calls that are meant to fail.
@@ -87,11 +88,22 @@ def sanitize(
         if not pooled and "captur" in result.message and not read_log(log):
             result, log = run(stand_in, progress=progress)
             note = "it captures a CUDA graph, which needs torch's pool: small overruns can hide"
-        findings = read_log(log)
+        findings = tuple(
+            dataclasses.replace(each, file=paths.get(each.file, each.file))
+            for each in read_log(log)
+        )
         if result.passed and not findings and not re.search(r"SUMMARY: 0 ", log):
             raise UsageError(f"{tool} did not report a clean run, nor a fault:\n{log[-1000:]}")
         outcomes.append(Sanitized(tool, result.status, result.message, findings, note))
     return outcomes
+
+
+def _paths_by_name(problem: Problem, submission: Submission) -> dict[str, str]:
+    """The tools name a file without its folder. Where only one can be meant, this gives that."""
+    paths = list(find_sources(submission, staged_modules(problem)).files.values())
+    paths += [submission.folder / submission.name] if submission.folder else []
+    counts = Counter(path.name for path in paths)
+    return {path.name: str(path) for path in paths if counts[path.name] == 1}
 
 
 def read_log(log: str) -> tuple[Finding, ...]:
