@@ -21,6 +21,9 @@ from kernelcup.spec import Spec, format_spec, without_seed
 # The first call compiles; many entries capture a graph or settle on a plan in the second.
 _WARM_UP_CALLS = 2
 _HEARINGS = 4
+# Code that has not run lately launches too slowly to stay ahead of the GPU, which shows in a call
+# shorter than this. So an untimed call, the primer, goes right before each timed one.
+_PRIME_BELOW_S = {"cuda": 2e-3, "cpu": 0.0}
 # Fewer calls than this could look steady and yet have missed a slow path that is taken at times.
 _CALLS_TO_TRUST_AN_INTERVAL = 20
 
@@ -37,6 +40,9 @@ class Attempt:
     samples: list[Sample] = field(default_factory=list)
     """Of the last hearing."""
     all_samples: list[Sample] = field(default_factory=list)
+    last_claim_s: float = 0.0
+    primer: Packed | None = None
+    """An input that is never timed or checked, and so may come again and again."""
 
 
 def pack(data: Any) -> Packed:
@@ -61,6 +67,11 @@ class Trial:
         """Leaves samples in each attempt; `index` is the case's in the calibration."""
         for _ in range(_WARM_UP_CALLS):
             self._round(self.attempts)
+        threshold_s = _PRIME_BELOW_S[device_type]
+        if short := [each for each in _standing(self.attempts) if each.last_claim_s < threshold_s]:
+            primer = pack(self.reference.generate(self.spec, self.seed_for(-1)))
+            for attempt in short:
+                attempt.primer = primer
         # One stall of the machine can spoil a mean, so a disputed time is measured afresh.
         disputed = list(self.attempts)
         for _ in range(_HEARINGS):
@@ -96,7 +107,7 @@ class Trial:
                 return
 
     def _round(self, attempts: Sequence[Attempt], timed_index: int | None = None) -> None:
-        """One new input, given to each submission in turn. To a runner all calls look alike."""
+        """One new input, given to each submission in turn."""
         if not (standing := _standing(attempts)):
             return
         seed = self.seed_for(self._calls)
@@ -107,7 +118,10 @@ class Trial:
         order = standing[first:] + standing[:first]
         for attempt in order:
             try:
+                if attempt.primer:
+                    attempt.contestant.call(attempt.primer)
                 call = attempt.contestant.call(packed)
+                attempt.last_claim_s = call.claimed_s
                 # Many checkers write into their input, which the next file has yet to get.
                 self._check(attempt, data if attempt is order[-1] else copy.deepcopy(data), call)
             except Failure as failure:

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from kernelcup.errors import ProblemError, UsageError
-from kernelcup.judge import Options, Sampling, seeds
+from kernelcup.judge import Options, Sampling, seeds, trial
 from kernelcup.judge.plan import SECRET_SWEEP_CASES, plan
 from kernelcup.judge.reference import load_reference
 from kernelcup.problem import load_problem
@@ -43,7 +43,9 @@ def custom_kernel(x):
 @pytest.fixture(scope="module")
 def ranked(judge_all):
     files = {"a": TELLS_ITS_CALLS, "b": TELLS_ITS_CALLS, "sweep": FAILS_THE_SWEEP}
-    return judge_all(files, mode=Mode.LEADERBOARD)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(trial._PRIME_BELOW_S, "cuda", 0)
+        return judge_all(files, mode=Mode.LEADERBOARD)
 
 
 def calls(result):
@@ -88,6 +90,15 @@ def test_the_mean_counts_a_slow_path_but_not_warming_up(judge_all):
     assert case.time_s >= 0.1 / 5
     assert case.median_s < case.time_s
     assert max(case.samples_s) < 3
+
+
+def test_a_short_call_is_primed_with_an_input_that_is_never_timed(judge_all, monkeypatch):
+    monkeypatch.setattr(trial, "_PRIME_BELOW_S", {"cpu": 60, "cuda": 60})
+    result = judge_all({"a": TELLS_ITS_CALLS}, mode=Mode.BENCHMARK)["a"]
+    assert len(result.cases[0].samples_s) == 6
+    after_warming_up = [value for _, value in calls(result)][2:14]
+    assert len(set(after_warming_up[::2])) == 1
+    assert len(set(after_warming_up)) == 1 + 6
 
 
 NESTED_REFERENCE = """
