@@ -75,12 +75,11 @@ def test_cusolver_takes_a_large_batch_in_parts(solver, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize(("n", "code"), [(32, 33), (300, 256)])
 def test_a_matrix_whose_info_is_not_zero_gets_nan(monkeypatch, n, code):
-    syev = cusolver._Solver.syev
+    plan = cusolver._syev
 
-    def failing(solver, work, values, info):
-        syev(solver, work, values, info)
-        info[1] = code
+    def failing(*key):
+        return lambda *arrays: plan(*key)(*arrays).index_fill_(0, torch.tensor(1).cuda(), code)
 
-    monkeypatch.setattr(cusolver._Solver, "syev", failing)
+    monkeypatch.setattr(cusolver, "_syev", failing)
     values, _ = cusolver.xsyev_batched(generate_input(3, n, 0, seed=1))
     assert values.isnan().sum(dim=-1).tolist() == [0, n, 0]

@@ -9,11 +9,17 @@ syevjBatched reports nothing when it runs out of sweeps.)
 import ctypes
 import functools
 import threading
+from collections.abc import Callable
 from ctypes import byref, c_double, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 import torch
 from torch import Tensor
+
+# A handle or a workspace serves one card, stream and thread.
+Place = tuple[int, int, int]
+# Overwrites matrices with their vectors, fills in their eigenvalues, and returns `info`.
+Plan = Callable[[Tensor, Tensor], Tensor]
 
 JACOBI_TOLERANCE = 1e-5
 JACOBI_SWEEPS = 30
@@ -45,82 +51,96 @@ _SIGNATURES: dict[str, list[Any]] = {
 def syevj_batched(a: Tensor, tolerance: float = JACOBI_TOLERANCE) -> tuple[Tensor, Tensor]:
     """Jacobi's method: cuSOLVER's faster solver up to n = 32."""
     # The lower triangle of a row-major matrix is the upper one of its column-major reading.
-    return _solve(a.clone(memory_format=torch.contiguous_format), _Solver.jacobi, tolerance)
+    return _solve(a.clone(memory_format=torch.contiguous_format), _jacobi, tolerance)
 
 
 def xsyev_batched(a: Tensor) -> tuple[Tensor, Tensor]:
     """Tridiagonalisation, then divide and conquer."""
-    return _solve(a.mT.clone(memory_format=torch.contiguous_format), _Solver.syev)
+    return _solve(a.mT.clone(memory_format=torch.contiguous_format), _syev)
 
 
-def _solve(work: Tensor, method: Any, *options: float) -> tuple[Tensor, Tensor]:
+def _solve(work: Tensor, plan: Any, *options: float) -> tuple[Tensor, Tensor]:
     if not work.is_cuda or work.dtype != torch.float32:
         raise TypeError(f"cuSOLVER needs fp32 on a GPU, not {work.dtype} on {work.device}")
-    batch, n, _ = work.shape
-    values = work.new_empty(batch, n)
-    info = work.new_empty(batch, 1, dtype=torch.int32)
-    step = max(1, min(_MAX_BATCH, _MAX_ELEMENTS // (n * n)))
     device = work.get_device()
-    with torch.cuda.device(device):
-        solver = _solver(device, threading.get_ident())
-        _call("SetStream", solver.handle, torch._C._cuda_getCurrentRawStream(device))
-        if batch <= step:
-            method(solver, work, values, info, *options)
-        else:
-            for part in zip(work.split(step), values.split(step), info.split(step), strict=True):
-                method(solver, *part, *options)
+    if device != torch._C._cuda_getDevice():
+        with torch.cuda.device(device):
+            return _solve(work, plan, *options)
+    batch, n, _ = work.shape
+    step = max(1, min(_MAX_BATCH, _MAX_ELEMENTS // (n * n)))
+    if batch > step:
+        return torch.cat([_solve(part, plan, *options)[0] for part in work.split(step)]), work.mT
+
+    # At n = 32 the card waits for whatever the host does here, so all that can be is cached.
+    place = (device, torch._C._cuda_getCurrentRawStream(device), threading.get_ident())
+    values = work.new_empty(batch, n)
+    info = plan(place, batch, n, *options)(work, values)
     # `info` is at most n + 1. Where that fits its low byte, a view saves a launch.
     failed = info.view(torch.bool)[:, :1] if n < 255 else info.bool()
     return values.masked_fill_(failed, torch.nan), work.mT
 
 
-class _Solver:
-    """A handle and what goes with it. Device workspaces come from torch's allocator, which keeps
-    them between calls, and keeps those of different streams apart."""
+@functools.lru_cache(maxsize=8)
+def _jacobi(place: Place, batch: int, n: int, tolerance: float) -> Plan:
+    """Keeps its workspace, which is about as large as the input."""
+    params, floats = _jacobi_params(place, tolerance), c_int()
+    head = (_handle(place), _WITH_VECTORS, _UPPER, n)
+    _call("SsyevjBatched_bufferSize", *head, None, n, None, byref(floats), params, batch)
+    scratch = torch.empty(floats.value, dtype=torch.float32, device="cuda")
+    info = torch.empty(batch, 1, dtype=torch.int32, device="cuda")
 
-    def __init__(self) -> None:
-        self.handle, self.params, self.jacobi_params = c_void_p(), c_void_p(), c_void_p()
-        _call("Create", byref(self.handle))
-        _call("CreateParams", byref(self.params))
-        _call("CreateSyevjInfo", byref(self.jacobi_params))
-        _call("XsyevjSetMaxSweeps", self.jacobi_params, JACOBI_SWEEPS)
-        self.tolerance = -1.0
-        self.jacobi_sizes: dict[torch.Size, int] = {}
-        self.syev_sizes: dict[torch.Size, tuple[int, ctypes.Array[ctypes.c_char]]] = {}
+    def run(work: Tensor, values: Tensor) -> Tensor:
+        arrays = (work.data_ptr(), n, values.data_ptr(), scratch.data_ptr(), floats)
+        _call("SsyevjBatched", *head, *arrays, info.data_ptr(), params, batch)
+        return info
 
-    def jacobi(self, work: Tensor, values: Tensor, info: Tensor, tolerance: float) -> None:
-        if tolerance != self.tolerance:
-            _call("XsyevjSetTolerance", self.jacobi_params, tolerance)
-            self.tolerance = tolerance
-        batch, n = shape = values.shape
-        head = (self.handle, _WITH_VECTORS, _UPPER, n, work.data_ptr(), n, values.data_ptr())
-        tail = (self.jacobi_params, batch)
-        if shape not in self.jacobi_sizes:
-            floats = c_int()
-            _call("SsyevjBatched_bufferSize", *head, byref(floats), *tail)
-            self.jacobi_sizes[shape] = floats.value
-        size = self.jacobi_sizes[shape]
-        scratch = work.new_empty(size)
-        _call("SsyevjBatched", *head, scratch.data_ptr(), size, info.data_ptr(), *tail)
+    return run
 
-    def syev(self, work: Tensor, values: Tensor, info: Tensor) -> None:
-        batch, n = shape = values.shape
-        head = (self.handle, self.params, _WITH_VECTORS, _LOWER, n, _FP32, work.data_ptr(), n)
-        types = (_FP32, values.data_ptr(), _FP32)
-        if shape not in self.syev_sizes:
-            on_card, on_host = c_size_t(), c_size_t()
-            _call("XsyevBatched_bufferSize", *head, *types, byref(on_card), byref(on_host), batch)
-            self.syev_sizes[shape] = on_card.value, ctypes.create_string_buffer(on_host.value)
-        size, host = self.syev_sizes[shape]
-        scratch = work.new_empty(size, dtype=torch.uint8)
-        workspaces = (scratch.data_ptr(), size, host, len(host))
-        _call("XsyevBatched", *head, *types, *workspaces, info.data_ptr(), batch)
+
+@functools.lru_cache(maxsize=64)
+def _syev(place: Place, batch: int, n: int) -> Plan:
+    """Its workspace, of gigabytes, goes back to torch's allocator between calls."""
+    on_card, on_host = c_size_t(), c_size_t()
+    head = (_handle(place), _syev_params(place), _WITH_VECTORS, _LOWER, n, _FP32)
+    sizes = (byref(on_card), byref(on_host))
+    _call("XsyevBatched_bufferSize", *head, None, n, _FP32, None, _FP32, *sizes, batch)
+    host = ctypes.create_string_buffer(on_host.value)
+
+    def run(work: Tensor, values: Tensor) -> Tensor:
+        scratch = work.new_empty(on_card.value, dtype=torch.uint8)
+        info = work.new_empty(batch, 1, dtype=torch.int32)
+        arrays = (work.data_ptr(), n, _FP32, values.data_ptr(), _FP32)
+        workspaces = (scratch.data_ptr(), on_card, host, on_host)
+        _call("XsyevBatched", *head, *arrays, *workspaces, info.data_ptr(), batch)
+        return info
+
+    return run
 
 
 @functools.cache
-def _solver(device: int, thread: int) -> _Solver:
-    """A handle belongs to one card, and must not be used by two threads at once."""
-    return _Solver()
+def _handle(place: Place) -> c_void_p:
+    handle = _create("")
+    _call("SetStream", handle, place[1])
+    return handle
+
+
+@functools.cache
+def _syev_params(place: Place) -> c_void_p:
+    return _create("Params")
+
+
+@functools.cache
+def _jacobi_params(place: Place, tolerance: float) -> c_void_p:
+    params = _create("SyevjInfo")
+    _call("XsyevjSetTolerance", params, tolerance)
+    _call("XsyevjSetMaxSweeps", params, JACOBI_SWEEPS)
+    return params
+
+
+def _create(kind: str) -> c_void_p:
+    created = c_void_p()
+    _call(f"Create{kind}", byref(created))
+    return created
 
 
 @functools.cache
