@@ -47,7 +47,7 @@ struct Reduction {
       const bool of_a = threadIdx.x < N, active = of_a && threadIdx.x > k;
       const int place = (threadIdx.x - k - 1) % N;
       if (of_a) column[place] = active ? head : 0;
-      barrier_sync(1, 2 * N);
+      barrier_sync(1, THREADS);
       float v[WIDTH], p[WIDTH];
       load_floats<WIDTH>(v, column);
       retire();
@@ -58,7 +58,7 @@ struct Reduction {
       const float tau = square > LEAST_SQUARE ? approx_rcp(length * v[0]) : 0;
       const float own_p = tau * fmaf(tail[0], v[0], partial);
       if (of_a) product[place] = active ? own_p : 0;
-      barrier_sync(1, 2 * N);
+      barrier_sync(1, THREADS);
       load_floats<WIDTH>(p, product);
       if (threadIdx.x == 0) t.e[k + 1] = -length;
 
@@ -74,6 +74,12 @@ struct Reduction {
     if constexpr (WIDTH > N / 4) run<WIDTH - N / 4>(column, product);
   }
 };
+
+// The other threads only join the reduction's barriers. That costs nothing, and racecheck reports
+// false hazards after barriers that part of a block skipped.
+DEVICE void keep_step(int n) {
+  for (int k = 2; k < 2 * n; ++k) barrier_sync(1, THREADS);
+}
 
 // For the first 2N threads. `h_transposed` starts as the identity, and `t` as zero.
 DEVICE void reduce(const Tile& a, int n, Tridiagonal& t, Tile& h_transposed) {

@@ -71,7 +71,10 @@ DEVICE bool solve_directly(const Input& input, Tile* tiles, int n, float* values
   if (threadIdx.x < N) t.d[threadIdx.x] = 0;
   if (threadIdx.x <= N) t.e[threadIdx.x] = 0;
   input.stage(tiles);
-  if (threadIdx.x < 2 * N) reduce(tiles[0], n, t, tiles[1]);
+  if (threadIdx.x < 2 * N)
+    reduce(tiles[0], n, t, tiles[1]);
+  else
+    keep_step(n);
   __syncthreads();
 
   const int index = threadIdx.x / 4;
