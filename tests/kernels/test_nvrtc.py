@@ -8,6 +8,19 @@ import kernelcup
 from kernelcup.kernels import nvrtc
 
 PACKAGE = Path(kernelcup.__file__).parent
+# For the kernels whose macros have no defaults.
+MACROS = {
+    "attention/decode.cu": {"HEAD_DIM": 128, "FP16": 0, "WARPS": 4, "STAGES": 2, "EVICT_FIRST": 1},
+    "attention/merge.cu": {"QUADS": 32, "SLICES": 8, "LOADS": 5, "OUTPUT": 0},
+    "attention/prefill.cu": {
+        "HEAD_DIM": 128,
+        "FP16": 0,
+        "CAUSAL": 0,
+        "MASKED": 0,
+        "STAGES": 3,
+        "CLUSTER": 2,
+    },
+}
 SOURCE = '#include "value.cuh"\nextern "C" __global__ void fill(int* x) { *x = VALUE + OFFSET; }\n'
 
 
@@ -21,7 +34,8 @@ def source(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("path", sorted(PACKAGE.rglob("*.cu")), ids=lambda path: path.name)
 def test_every_kernel_compiles_for_hopper(path):
-    assert nvrtc.cubin(path, "sm_90a", {}).startswith(b"\x7fELF")
+    macros = MACROS.get(f"{path.parent.name}/{path.name}", {})
+    assert nvrtc.cubin(path, "sm_90a", macros).startswith(b"\x7fELF")
 
 
 def test_a_second_request_is_served_from_disk(source, monkeypatch):
