@@ -13,7 +13,7 @@ from kernelcup.errors import UsageError
 from kernelcup.submission import Submission
 from kernelcup.tools.bundle import MARK, bundle
 from kernelcup.tools.files import replace_file
-from kernelcup.tools.sources import staged_modules
+from kernelcup.tools.sources import PACKAGE, staged_modules
 
 _GPU_MODE_MODULES = {"task", "reference", "utils"}
 
@@ -48,5 +48,7 @@ def command(
     out.print(
         plain(f"wrote {output}: {len(made.files)} files, {size / 1e3:.0f} kB"), soft_wrap=True
     )
+    if own := [name for name in made.files[1:] if not name.startswith(f"{PACKAGE}/")]:
+        out.print(plain(f"from beside the entry it holds {', '.join(own)}"))
     if made.packages:
         out.print(plain(f"it imports {', '.join(made.packages)}, which the board must have"))

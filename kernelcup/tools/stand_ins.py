@@ -24,13 +24,14 @@ def load(path: str) -> Kernel:
 
 
 def tuned(kernel: Kernel) -> Kernel:
-    """Runs under the order's setting; with none, answers with the spaces that the call asks."""
+    """Runs under the order's setting; with none, answers with the first space that it asks."""
 
     def obey(ordered: Ordered) -> tuple[str, Any]:
         if setting := ordered.order.get("setting"):
-            Space._tuner = lambda space, label, default: setting
+            wanted = ordered.order["label"]
+            Space._tuner = lambda space, label, default: setting if label == wanted else default
             return "", kernel(ordered.data)
-        return json.dumps(_spaces_asked(kernel, ordered.data)), None
+        return json.dumps(_space_asked(kernel, ordered.data)), None
 
     return obey
 
@@ -39,7 +40,7 @@ class _Asked(BaseException):
     """Ends a call at its `choose`: the default setting may be one that crashes."""
 
 
-def _spaces_asked(kernel: Kernel, data: Any) -> dict[str, Any] | None:
+def _space_asked(kernel: Kernel, data: Any) -> dict[str, Any] | None:
     def interrupt(space: Space, label: str, default: Setting) -> Setting:
         raise _Asked(space, label, default)
 

@@ -31,6 +31,7 @@ TUNABLE = """
 
     def custom_kernel(data):
         way = space.choose(len(data)).way
+        assert Space("later", TUNED, size=[1, 2]).choose().size == 1
         if {logged}:
             with open(Path(__file__).with_name("calls"), "a") as calls:
                 print(way, file=calls)

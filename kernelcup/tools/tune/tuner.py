@@ -159,7 +159,10 @@ class _CaseSearch:
         settings = [self._grid.setting(point) for point in points]
         new = [setting for setting in settings if not self._journal.find(stage, setting)]
         self._resumed += len(settings) - len(new)
-        orders = [steering.with_order(self._spec, setting=setting) for setting in new]
+        orders = [
+            steering.with_order(self._spec, label=self._grid.label, setting=setting)
+            for setting in new
+        ]
         for done, (index, case) in enumerate(self._tuner.bench.run(orders, _SAMPLING[stage]), 1):
             # Of three calls the median, so that one stall does not drop a good candidate.
             time_s = case.median_s if stage == "screen" else case.time_s
