@@ -38,6 +38,11 @@ def test_decode_is_right(kernel_device, draw, assert_right, shape, dtype, option
     assert_right(data, decode(Call(*data)))
 
 
+def test_more_splits_than_the_merge_loads_at_once(kernel_device, draw, assert_right):
+    data = draw((1, 2, 1, 1, 45 * 64, 64), values="peaked")
+    assert_right(data, decode(Call(*data)))
+
+
 def test_decode_reads_nothing_outside_its_views_and_lengths(kernel_device, draw, assert_right):
     q, k, v, _, lengths, _ = data = draw(SPLIT, masking="ragged")
     cache = k.new_full((3, 2, 2, 340, 128), math.nan).transpose(2, 3)[:, :, 1:334, :, 8:112]

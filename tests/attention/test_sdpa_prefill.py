@@ -40,7 +40,7 @@ def test_prefill_compiles_without_spills_or_serialised_products(head_dim, fp16, 
 @pytest.mark.parametrize("values", ["huge_hidden", "peaked", "rising"])
 @pytest.mark.parametrize(
     "shape",
-    [(37, 6, 3, 385, 515, 128), (35, 3, 1, 641, 300, 40), (700, 4, 2, 70, 90, 64)],
+    [(37, 6, 3, 385, 515, 128), (31, 3, 1, 641, 300, 40), (700, 4, 2, 70, 90, 64)],
     ids=str,
 )
 def test_prefill_is_right_with_many_items_to_a_block(

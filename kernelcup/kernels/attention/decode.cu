@@ -35,9 +35,8 @@ DEVICE uint32_t pack_pair(float low, float high) {
 // there is one split, and otherwise a Partial for each query vector and split.
 extern "C" __global__ __launch_bounds__(32 * WARPS) void decode(
     const uint16_t* q, const uint16_t* k, const uint16_t* v, const uint8_t* mask,
-    const int* lengths, void* target, int64_t batch_stride, int64_t key_stride,
-    int64_t head_stride, int q_len, int kv_len, int kv_heads, int group, int dim, int causal,
-    int splits, float scale) {
+    const int* lengths, void* target, int64_t batch_stride, int64_t key_stride, int64_t head_stride,
+    int q_len, int kv_len, int kv_heads, int group, int dim, int causal, int splits, float scale) {
   DYNAMIC_SHARED(memory);
   WarpMemory* warps = reinterpret_cast<WarpMemory*>(memory);
   let_next_kernel_start();
@@ -150,7 +149,7 @@ extern "C" __global__ __launch_bounds__(32 * WARPS) void decode(
     const float total = warp_sum<4>(weight[half].total);
     if (row >= rows) continue;
     Partial<QUADS>& mine = warps[warp].results[row];
-    if (lane % 4 == 0) mine.weight = {weight[half].largest, total};
+    if (lane % 4 == 0) mine.weights[0] = {weight[half].largest, total};
     float2* pairs = reinterpret_cast<float2*>(mine.values) + lane % 4;
 #pragma unroll
     for (int i = 0; i < CHUNKS; ++i)

@@ -91,7 +91,7 @@ def _flash(
 
     vector = (element.to(tl.int64) * q_len + query) * (kv_heads * GROUP) + head
     if SPLIT:
-        part = out + (vector * splits + split) * (COLUMNS + 4)  # see partial.cuh
+        part = out + (vector * splits + split) * (COLUMNS + 8)  # see partial.cuh
         tl.store(part + column, result, query < q_len)
         tl.store(part + COLUMNS, largest, query < q_len)
         tl.store(part + COLUMNS + 1, total, query < q_len)

@@ -36,16 +36,6 @@ DEVICE void tma_multicast(void* shared, const TensorMap& map, Corner at, uint64_
       : "memory");
 }
 
-template <int REGISTERS>
-DEVICE void shrink_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
-}
-
-template <int REGISTERS>
-DEVICE void grow_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
-}
-
 // Whether any of the 128 threads that meet at this named barrier says yes.
 DEVICE bool warpgroup_any(int barrier, bool yes) {
   uint32_t any;
@@ -98,10 +88,10 @@ DEVICE uint32_t pack_pair(float low, float high) { return pack_half2(low, high);
 DEVICE uint32_t pack_pair(float low, float high) { return pack_bfloat2(low, high); }
 #endif
 
-#define FIRST_32_OPERANDS \
+#define FIRST_32_OPERANDS                                                  \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
   "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define NEXT_32_OPERANDS \
+#define NEXT_32_OPERANDS                                                             \
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define BIND_4(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
@@ -112,21 +102,22 @@ DEVICE uint32_t pack_pair(float low, float high) { return pack_bfloat2(low, high
 // D, laid out as in mma.cuh. B's rows in memory run along k, or with TRANSPOSED along n.
 template <bool TRANSPOSED>
 DEVICE void wgmma(float (&d)[32], const uint32_t (&a)[4], uint64_t b, bool accumulate) {
-  asm volatile("{ .reg .pred add; setp.ne.u32 add, %37, 0;\n"
-               "wgmma.mma_async.sync.aligned.m64n64k16.f32" INPUT_TYPES
-               " {" FIRST_32_OPERANDS "}, {%32, %33, %34, %35}, %36, add, 1, 1, %38; }"
-               : BIND_32(d, 0)
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(uint32_t(accumulate)),
-                 "n"(int(TRANSPOSED)));
+  asm volatile(
+      "{ .reg .pred add; setp.ne.u32 add, %37, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n64k16.f32" INPUT_TYPES " {" FIRST_32_OPERANDS
+      "}, {%32, %33, %34, %35}, %36, add, 1, 1, %38; }"
+      : BIND_32(d, 0)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(uint32_t(accumulate)),
+        "n"(int(TRANSPOSED)));
 }
 
 template <bool TRANSPOSED>
 DEVICE void wgmma(float (&d)[64], const uint32_t (&a)[4], uint64_t b, bool accumulate) {
-  asm volatile("{ .reg .pred add; setp.ne.u32 add, %69, 0;\n"
-               "wgmma.mma_async.sync.aligned.m64n128k16.f32" INPUT_TYPES
-               " {" FIRST_32_OPERANDS ", " NEXT_32_OPERANDS
-               "}, {%64, %65, %66, %67}, %68, add, 1, 1, %70; }"
-               : BIND_32(d, 0), BIND_32(d, 32)
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(uint32_t(accumulate)),
-                 "n"(int(TRANSPOSED)));
+  asm volatile(
+      "{ .reg .pred add; setp.ne.u32 add, %69, 0;\n"
+      "wgmma.mma_async.sync.aligned.m64n128k16.f32" INPUT_TYPES " {" FIRST_32_OPERANDS
+      ", " NEXT_32_OPERANDS "}, {%64, %65, %66, %67}, %68, add, 1, 1, %70; }"
+      : BIND_32(d, 0), BIND_32(d, 32)
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(uint32_t(accumulate)),
+        "n"(int(TRANSPOSED)));
 }

@@ -1,9 +1,13 @@
 // Joins the partial results of split keys. A block takes one query of one head; each of its SLICES
 // groups of threads takes every SLICES-th split, so that all the loads are under way at once.
 //
-// Defines: QUADS, SLICES, and OUTPUT (0 for bf16, 1 for fp16, 2 for fp32).
+// Defines: QUADS, SLICES, LOADS (splits that a thread reads at once) and OUTPUT (0 for bf16, 1 for
+// fp16, 2 for fp32).
+#include "coherent.cuh"
 #include "half.cuh"
 #include "partial.cuh"
+
+constexpr int THREADS = QUADS * SLICES;
 
 DEVICE void store(void* out, int64_t index, float value) {
   if (OUTPUT == 0) static_cast<uint16_t*>(out)[index] = uint16_t(pack_bfloat2(value, 0));
@@ -11,23 +15,31 @@ DEVICE void store(void* out, int64_t index, float value) {
   if (OUTPUT == 2) static_cast<float*>(out)[index] = value;
 }
 
-extern "C" __global__ __launch_bounds__(QUADS* SLICES) void merge(const Partial<QUADS>* partials,
-                                                                  void* out, int splits, int dim) {
+extern "C" __global__ __launch_bounds__(THREADS) void merge(const Partial<QUADS>* partials,
+                                                            void* out, int splits, int dim) {
   DYNAMIC_SHARED(memory);
   Partial<QUADS>* slices = reinterpret_cast<Partial<QUADS>*>(memory);
   const int quad = threadIdx.x % QUADS, slice = threadIdx.x / QUADS;
   const int64_t vector = blockIdx.x;
+
   wait_for_previous_kernel();
 
   Joined mine;
-  for (int first = slice; first < splits; first += 8 * SLICES) {
+#pragma unroll 1
+  for (int first = 0; first < splits; first += LOADS * SLICES) {
+    float4 values[LOADS];
+    float2 weights[LOADS];
+    // Loading the last split again and giving it no weight keeps the loads free of branches.
 #pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int split = first + i * SLICES;
-      // Loading a real split and then dropping it keeps the loads free of branches.
-      Joined added = mine;
-      added.add(partials[vector * splits + min(split, splits - 1)], quad);
-      if (split < splits) mine = added;
+    for (int i = 0; i < LOADS; ++i) {
+      const auto& part = partials[vector * splits + min(first + i * SLICES + slice, splits - 1)];
+      values[i] = load_l2(&part.values[quad]);
+      weights[i] = load_l2(reinterpret_cast<const float2*>(part.weights));
+    }
+#pragma unroll
+    for (int i = 0; i < LOADS; ++i) {
+      const bool real = first + i * SLICES + slice < splits;
+      mine.add(values[i], {real ? weights[i].x : -INFINITY, weights[i].y});
     }
   }
   mine.store(slices[slice], quad);

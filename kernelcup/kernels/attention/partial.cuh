@@ -9,11 +9,13 @@ struct __align__(8) Weight {
   float total = 0;
 };
 
-// 4 × WIDTH + 4 floats. merge.py allocates these, and flash.py writes them too.
+// 4 × WIDTH + 8 floats. merge.py allocates these, and flash.py writes them too.
 template <int WIDTH>
 struct Partial {
   float4 values[WIDTH];  // weighted, and not yet divided by the total
-  Weight weight;
+  // Only the first is read. All four are written, since L2 fetches a sector from memory before it
+  // lets anyone read it, unless all of its 32 bytes were written.
+  Weight weights[4];
 };
 
 // A running sum of four columns of several Partials.
@@ -21,10 +23,7 @@ struct Joined {
   float4 sum = make_float4(0, 0, 0, 0);
   Weight weight;
 
-  template <int WIDTH>
-  DEVICE void add(const Partial<WIDTH>& part, int quad) {
-    const float4 value = part.values[quad];
-    const Weight other = part.weight;
+  DEVICE void add(float4 value, Weight other) {
     const float largest = fmaxf(weight.largest, other.largest);
     const float mine = approx_exp2(weight.largest - largest);
     const float theirs = approx_exp2(other.largest - largest);
@@ -34,14 +33,19 @@ struct Joined {
   }
 
   template <int WIDTH>
+  DEVICE void add(const Partial<WIDTH>& part, int quad) {
+    add(part.values[quad], part.weights[0]);
+  }
+
+  template <int WIDTH>
   DEVICE void store(Partial<WIDTH>& part, int quad) const {
     part.values[quad] = sum;
-    if (quad == 0) part.weight = weight;
+    if (quad < 4) part.weights[quad] = weight;
   }
 
   // Zero for a query with nothing to attend to.
   DEVICE float4 normalised() const {
-    const float factor = weight.total == 0 ? 0 : 1 / weight.total;
+    const float factor = weight.total == 0 ? 0 : approx_rcp(weight.total);
     return make_float4(sum.x * factor, sum.y * factor, sum.z * factor, sum.w * factor);
   }
 };

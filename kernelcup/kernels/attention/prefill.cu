@@ -1,10 +1,10 @@
 // Attention for long query sequences on Hopper.
 //
-// One persistent block per SM works through items of 64 × CONSUMERS query rows of one head. A
-// producer warp picks the items and feeds tiles of 128 keys through a ring by TMA. Each consumer
-// warpgroup keeps its 64 rows of Q and of the output in registers. In one step it starts Q·Kᵀ for
+// One persistent block per SM works through items of 128 query rows of one head. A
+// producer warp picks the items and feeds tiles of 128 keys through a ring by TMA. Each of two
+// warpgroups keeps its 64 rows of Q and of the output in registers. In one step it starts Q·Kᵀ for
 // this tile and P·V for the one before, then runs the softmax while the tensor cores serve P·V and
-// the other warpgroups. So a stage of the ring holds this step's K and the last step's V. The steps
+// the other warpgroup. So a stage of the ring holds this step's K and the last step's V. The steps
 // run on from one item into the next, which hides an item's start and end behind matrix work.
 //
 // The blocks of a cluster take items that share their keys, and each loads a part of every tile for
@@ -17,13 +17,14 @@
 // fields of PrefillTuning.
 #include "hopper.cuh"
 #include "mma.cuh"
+#include "registers.cuh"
 #include "softmax.cuh"
 
-constexpr int ROWS = 64 * CONSUMERS, KEYS = 128;
+constexpr int CONSUMERS = 2, ROWS = 64 * CONSUMERS, KEYS = 128;
 constexpr int PANEL_COLUMNS = 64, ROW_BYTES = 128, PANELS = HEAD_DIM / PANEL_COLUMNS;
 constexpr int PANEL_BYTES = KEYS * ROW_BYTES, TILE_BYTES = PANELS * PANEL_BYTES;
-constexpr int ITEM_SLOTS = 16;  // the producer can be at most STAGES + 1 items ahead of a reader
-constexpr int TURN_BARRIERS = 1, VOTE_BARRIERS = TURN_BARRIERS + CONSUMERS;
+constexpr int ITEM_SLOTS = 16;    // the producer can be at most STAGES + 1 items ahead of a reader
+constexpr int VOTE_BARRIERS = 1;  // the first of one to each warpgroup
 static_assert(STAGES + 2 <= ITEM_SLOTS);
 
 // Tells the compiler that a warp's lanes agree, so that loops and wgmma use uniform registers.
@@ -64,7 +65,7 @@ struct Problem {
   uint16_t* out;
   const uint32_t* mask_bits;  // see mask_bits.py
   const int* lengths;
-  int* tickets;  // a zeroed counter; null where all items cost the same
+  int* tickets;  // a zeroed counter; null where taking items in turn balances the load
   int batch, q_len, kv_len, heads, group, dim;
   int section;  // heads whose items are interleaved, few enough for their keys to stay in L2
   float scale;  // for base-2 logits
@@ -122,7 +123,7 @@ DEVICE void load_tile(uint8_t* tile, const TensorMap& map, Corner at, uint64_t* 
 DEVICE void produce(Shared& shared, const Problem& p, const TensorMap& q, const TensorMap& k,
                     const TensorMap& v) {
   const int lane = threadIdx.x % 32, clusters = gridDim.x / CLUSTER;
-  int ticket = blockIdx.x / CLUSTER;
+  const int cluster = blockIdx.x / CLUSTER;
   Ring ring;
   Corner previous{0, 0, 0, -1};
 
@@ -143,10 +144,9 @@ DEVICE void produce(Shared& shared, const Problem& p, const TensorMap& q, const 
     const int slot = count % ITEM_SLOTS;
     if (lane == 0) mbarrier_arrive_expect_tx(&shared.item_ready[slot], sizeof(Item));
     if (cluster_rank() == 0) {
-      if (count > 0) {
-        if (p.tickets && lane == 0) ticket = atomicAdd(p.tickets, 1);
-        ticket = uniform(ticket) + clusters;
-      }
+      // Back and forth, so that a falling cost evens out.
+      int ticket = count * clusters + (count % 2 ? clusters - 1 - cluster : cluster);
+      if (p.tickets && count > 0) ticket = clusters + uniform(lane ? 0 : atomicAdd(p.tickets, 1));
       const Item chosen = item_for_ticket(p, ticket, lane);
       if (lane < CLUSTER) store_async(&shared.items[slot], lane, chosen, &shared.item_ready[slot]);
     }
@@ -213,15 +213,6 @@ struct Consumer {
     wgmma_commit();
   }
 
-  // The warpgroups queue their products in turn, which keeps their softmaxes apart in time.
-  DEVICE void pass_turn() {
-    if (TAKE_TURNS) barrier_arrive(TURN_BARRIERS + (warpgroup + 1) % CONSUMERS, 256);
-  }
-
-  DEVICE void take_turn() {
-    if (TAKE_TURNS) barrier_sync(TURN_BARRIERS + warpgroup, 256);
-  }
-
   // Returns with the scores ready and P·V still under way.
   template <bool WITH_OUTPUT = true>
   DEVICE void start_step(const Item& item, int key) {
@@ -233,10 +224,8 @@ struct Consumer {
         mask_words[half] = __ldg(p.mask_bits + mask_row * words + key / KEYS * 4 + lane % 4);
       }
     }
-    take_turn();
     start_scores();
     if (WITH_OUTPUT) start_output();
-    pass_turn();
     wgmma_wait<WITH_OUTPUT>(scores);
   }
 
@@ -256,12 +245,12 @@ struct Consumer {
   }
 
   // Returns false if they may be out of range.
-  DEVICE bool pack_weights(float zero = 0) {
+  DEVICE bool pack_weights() {
 #pragma unroll
     for (int i = 0; i < KEYS / 4; ++i)
       weights[i / 4][i % 4] = pack_pair(scores[2 * i], scores[2 * i + 1]);
     pin(weights);
-    return softmax.add_up(scores, zero);
+    return softmax.add_up(scores);
   }
 
   // Whether all of the item's rows see every key of this tile.
@@ -294,12 +283,10 @@ struct Consumer {
     __builtin_assume(key > 0);
     start_step(item, key);
     if (HIDING) hide_keys(item, key);
-    softmax.exponentiate<HIDING ? 0 : POLYNOMIAL>(scores, p.scale);
+    softmax.exponentiate(scores, p.scale);
     wait_for_next_stage();
     wgmma_wait<0>(out);
-    // A zero that depends on P·V holds the sum back until here. Mixed in with the exponentials,
-    // each addition would stall the warp for the latency of the special-function unit.
-    const bool in_range = pack_weights(fminf(fabsf(out[0]), 0));
+    const bool in_range = pack_weights();
     if (__builtin_expect(warpgroup_any(VOTE_BARRIERS + warpgroup, !in_range), false)) {
       start_scores();
       wgmma_wait<0>(scores);
@@ -331,13 +318,13 @@ struct Consumer {
         const uint32_t right = pack_pair(out[i + 4] * factor, out[i + 5] * factor);
         const uint32_t theirs = __shfl_xor_sync(FULL_WARP, odd ? left : right, 1);
         if (row(item, half) < p.q_len && 16 * step + column < p.dim)
-          *reinterpret_cast<uint2*>(target + 16 * step) = {odd ? theirs : left, odd ? right : theirs};
+          *reinterpret_cast<uint2*>(target + 16 * step) = {odd ? theirs : left,
+                                                           odd ? right : theirs};
       }
     }
   }
 
   DEVICE void run() {
-    if (warpgroup == CONSUMERS - 1) pass_turn();
     Item item = shared.item(0);  // the grid has no more clusters than there are tickets
     load_q(0);
     mbarrier_wait(&shared.full[0], 0);
@@ -353,7 +340,8 @@ struct Consumer {
       pin(out);
 
       int key = item.first_key() + KEYS;
-      for (; key < item.key_end && all_visible(item, key); key += KEYS) later_step<false>(item, key);
+      for (; key < item.key_end && all_visible(item, key); key += KEYS)
+        later_step<false>(item, key);
       if (CAUSAL || MASKED)
         for (; key < item.key_end; key += KEYS) later_step<true>(item, key);
 
@@ -368,15 +356,15 @@ struct Consumer {
       store_output(item, normaliser);
       item = next;
     }
-    take_turn();
     start_output();
-    if (warpgroup < CONSUMERS - 1) pass_turn();
     wgmma_wait<0>(out);
     store_output(item, {softmax.normaliser(0), softmax.normaliser(1)});
   }
 };
 
-extern "C" __global__ __cluster_dims__(CLUSTER) __launch_bounds__(128 * (CONSUMERS + 1), 1) void prefill(
+constexpr int THREADS = 128 * (CONSUMERS + 1);
+
+extern "C" __global__ __cluster_dims__(CLUSTER) __launch_bounds__(THREADS, 1) void prefill(
     const __grid_constant__ TensorMap q, const __grid_constant__ TensorMap k,
     const __grid_constant__ TensorMap v, uint16_t* out, const uint32_t* mask_bits,
     const int* lengths, int* tickets, int batch, int q_len, int kv_len, int heads, int group,
@@ -398,10 +386,10 @@ extern "C" __global__ __cluster_dims__(CLUSTER) __launch_bounds__(128 * (CONSUME
 
   const int warp = uniform(threadIdx.x / 32);
   if (warp >= 4 * CONSUMERS) {
-    shrink_registers<CONSUMERS == 2 ? 40 : 32>();
+    lower_registers_to<40>();
     if (warp == 4 * CONSUMERS) produce(shared, p, q, k, v);
   } else {
-    grow_registers<CONSUMERS == 2 ? 232 : 160>();
+    raise_registers_to<232>();
     Consumer(shared, p, warp).run();
   }
   if (CLUSTER > 1) {  // A peer may still be signalling our barriers.

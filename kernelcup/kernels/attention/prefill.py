@@ -14,7 +14,9 @@ from kernelcup.kernels.attention.tiles import padded_dim
 from kernelcup.kernels.attention.tuning import PREFILL, PrefillTuning
 
 SOURCE = Path(__file__).with_name("prefill.cu")
+ROWS, THREADS = 128, 384
 PANEL_COLUMNS = 64  # 128 bytes, the widest row that TMA swizzles
+_SORTED_BATCH = 32
 _BARRIER_BYTES = 1024  # room for the items and barriers behind the tiles
 
 
@@ -47,23 +49,19 @@ def defines(
         "CAUSAL": causal,
         "MASKED": masked,
         "STAGES": tuning.stages,
-        "CONSUMERS": tuning.consumers,
         "CLUSTER": tuning.cluster,
-        "TAKE_TURNS": tuning.take_turns,
-        "POLYNOMIAL": tuning.polynomial,
     }
 
 
 @functools.cache
 def _load(
     device: int, head_dim: int, fp16: bool, causal: bool, masked: bool, tuning: PrefillTuning
-) -> tuple[jit.Kernel, int, int, int]:
-    """The kernel, its threads and shared bytes, and how many blocks the device runs at once."""
+) -> tuple[jit.Kernel, int, int]:
+    """The kernel, its shared bytes, and how many blocks the device runs at once."""
     kernel = jit.load(SOURCE, "prefill", **defines(head_dim, fp16, causal, masked, tuning))
-    threads = 128 * (tuning.consumers + 1)
-    shared = (64 * tuning.consumers + 2 * KEYS * tuning.stages) * head_dim * 2 + _BARRIER_BYTES
-    resident = kernel.resident_blocks(threads, shared=shared, cluster=tuning.cluster)
-    return kernel, threads, shared, resident
+    shared = (ROWS + 2 * KEYS * tuning.stages) * head_dim * 2 + _BARRIER_BYTES
+    resident = kernel.resident_blocks(THREADS, shared=shared, cluster=tuning.cluster)
+    return kernel, shared, resident
 
 
 def plan_prefill(call: Call, tuning: PrefillTuning) -> Launcher:
@@ -72,21 +70,22 @@ def plan_prefill(call: Call, tuning: PrefillTuning) -> Launcher:
     _, kv_len, kv_heads, _ = k.shape
     group = heads // kv_heads
     head_dim = padded_dim(dim)
-    cluster, rows = tuning.cluster, 64 * tuning.consumers
-    kernel, threads, shared, resident = _load(
+    cluster = tuning.cluster
+    kernel, shared, resident = _load(
         q.get_device(), head_dim, q.dtype == torch.float16, causal, mask is not None, tuning
     )
 
-    bands = math.ceil(q_len / rows)
+    bands = math.ceil(q_len / ROWS)
     if group % cluster:  # a cluster then spans rows, not heads
         bands = math.ceil(bands / cluster) * cluster
     items = batch * heads * bands
-    uneven = (causal or kv_lengths is not None) and items > resident
+    # A counter costs a launch. Items that the kernel can sort by cost balance without one.
+    uneven = items > resident and (causal or (kv_lengths is not None and batch > _SORTED_BATCH))
     section = max(1, tuning.section_bytes // (4 * kv_len * dim)) if causal else 1
 
     section_heads = min(section, batch * kv_heads) * group
     fixed = batch, q_len, kv_len, heads, group, dim, section_heads, call.base2_scale
-    q_box, kv_box = (1, rows, 1, PANEL_COLUMNS), (1, KEYS // cluster, 1, PANEL_COLUMNS)
+    q_box, kv_box = (1, ROWS, 1, PANEL_COLUMNS), (1, KEYS // cluster, 1, PANEL_COLUMNS)
 
     def launch(call: Call) -> Tensor:
         q, k, v, mask, kv_lengths, _, _ = call
@@ -94,7 +93,7 @@ def plan_prefill(call: Call, tuning: PrefillTuning) -> Launcher:
         out = q.new_empty(q.shape)
         kernel.launch(
             min(items, resident),
-            threads,
+            THREADS,
             tensor_map.describe(q, q_box),
             tensor_map.describe(k, kv_box),
             tensor_map.describe(v, kv_box),

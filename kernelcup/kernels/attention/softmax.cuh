@@ -8,16 +8,6 @@
 #pragma once
 #include "warp.cuh"
 
-// 2^x on the FMA pipe, to a relative error of 1e-4. x = score · scale − centre is clamped to ±126.
-DEVICE float polynomial_exp2(float score, float scale, float centre) {
-  constexpr float RANGE = 252, ROUNDER = 12582912 - RANGE / 2;  // 1.5 · 2²³ leaves no fraction bits
-  const float unit = __saturatef(fmaf(score, scale / RANGE, fmaf(centre, -1 / RANGE, 0.5f)));
-  const float whole = fmaf(unit, RANGE, ROUNDER);
-  const float x = fmaf(unit, RANGE, ROUNDER - whole);
-  const float power = fmaf(fmaf(fmaf(0.05517167f, x, 0.24261112f), x, 0.69326099f), x, 0.99992807f);
-  return __uint_as_float(__float_as_uint(power) + (__float_as_uint(whole) << 23));
-}
-
 struct Softmax {
   // Finite, so that a row that has seen no key yet gives 0 for hidden keys rather than NaN.
   static constexpr float UNSET = -3e38f;
@@ -46,25 +36,18 @@ struct Softmax {
   }
 
   // Turns scores into weights.
-  // Every BYPASS-th value bypasses the special-function unit; no score may then be -inf.
-  template <int BYPASS = 0, int N>
+  template <int N>
   DEVICE void exponentiate(float (&scores)[N], float scale) const {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const int row = i / 2 % 2;
-      if (BYPASS && i % max(BYPASS, 1) == BYPASS - 1)
-        scores[i] = polynomial_exp2(scores[i], scale, centre[row]);
-      else
-        scores[i] = approx_exp2(fmaf(scores[i], scale, -centre[row]));
-    }
+    for (int i = 0; i < N; ++i) scores[i] = approx_exp2(fmaf(scores[i], scale, -centre[i / 2 % 2]));
   }
 
   // Returns false if one of the weights may be too large.
   template <int N>
-  DEVICE bool add_up(const float (&weights)[N], float zero) {
-    float parts[4] = {zero, zero, zero, zero};
+  DEVICE bool add_up(const float (&weights)[N]) {
+    float parts[4] = {weights[0], weights[1], weights[2], weights[3]};
 #pragma unroll
-    for (int i = 0; i < N; ++i) parts[i % 4] += weights[i];
+    for (int i = 4; i < N; ++i) parts[i % 4] += weights[i];
     tile_sum[0] = parts[0] + parts[1];
     tile_sum[1] = parts[2] + parts[3];
     return tile_sum[0] + tile_sum[1] <= LARGEST_WEIGHT;

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 import triton
 import triton.language as tl
 
@@ -18,18 +19,22 @@ def padded_dim(dim: int) -> int:
 
 
 def bind(kernel: Any, programs: int, *fixed: Any, **options: int) -> Callable[..., None]:
-    """Fix a Triton kernel's last arguments. The others must keep their types and alignment.
+    """Fix a Triton kernel's last arguments. The others are tensors of constant layout, or None.
 
-    Calls after the first go straight to the compiled kernel, at less than half the host time.
+    Calls after the first go straight to the compiled kernel's launcher, as torch's own compiler
+    does. That skips Triton's search for the kernel, its hooks and its checks of each pointer.
     """
-    grid, compiled = (programs, 1, 1), None
+    compiled: Any = None
 
-    def launch(*first: Any) -> None:
+    def launch(*tensors: torch.Tensor | None) -> None:
         nonlocal compiled
         if compiled is None:  # It stays None in Triton's interpreter.
-            compiled = kernel[grid](*first, *fixed, **options)
-        else:
-            compiled[grid](*first, *fixed)
+            compiled = kernel[(programs,)](*tensors, *fixed, **options)
+            return
+        stream = torch._C._cuda_getCurrentRawStream(torch._C._cuda_getDevice())
+        code, no_hooks = (compiled.function, compiled.packed_metadata), (None, None, None)
+        pointers = [None if x is None else x.data_ptr() for x in tensors]
+        compiled.run(programs, 1, 1, stream, *code, *no_hooks, *pointers, *fixed)
 
     return launch
 

@@ -6,10 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class PrefillTuning:
     stages: int  # of K and V together; at most 3 fit for heads of 128, and 6 for heads of 64
-    consumers: int = 2  # warpgroups of 64 rows; 3 only for heads of 64
     cluster: int = 2  # blocks that share their loads of K and V: 1 or 2
-    take_turns: bool = False
-    polynomial: int = 0  # one exponential in this many runs on the FMA pipe; 0 for none
     section_bytes: int = 16 << 20  # of K and V that causal items may have in use at once
 
 
