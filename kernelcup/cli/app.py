@@ -5,45 +5,57 @@ import sys
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 import kernelcup
-from kernelcup.cli.terminal import print_error
 from kernelcup.errors import UsageError
 
-# Name -> "module:attribute" under kernelcup.cli, in the order of --help. The attribute is a
-# function with typer's annotations, or a typer.Typer for a group. --help imports every module, so
-# each keeps torch and optional extras inside its functions.
+# Name -> ("module:attribute" under kernelcup.cli, its line in --help), in the order of --help. The
+# attribute is a function with typer's annotations, or a typer.Typer for a group. Each module keeps
+# torch and optional extras inside its functions.
 COMMANDS = {
-    "eval": "evaluate:command",
-    "problems": "problems:command",
-    "new": "new:command",
-    "tune": "tune:command",
-    "profile": "profile:command",
-    "sanitize": "sanitize:command",
-    "bundle": "bundle:command",
-    "submit": "submit:command",
-    "board": "board:command",
-    "show": "show:command",
-    "compare": "compare:command",
-    "history": "board:history",
-    "export": "export:command",
-    "import": "export:import_",
-    "rejudge": "submit:rejudge",
-    "serve": "serve:command",
-    "worker": "serve:worker",
-    "admin": "admin:app",
+    "eval": ("evaluate:command", "Check a submission and time it."),
+    "problems": ("problems:command", "List the built-in problems, or describe one."),
+    "new": ("new:command", "Write a starter, or a folder for a new problem."),
+    "tune": ("tune:command", "Find the fastest setting for each ranked case."),
+    "profile": ("profile:command", "Show each case's kernels and idle gaps."),
+    "sanitize": ("sanitize:command", "Look for memory faults and races."),
+    "bundle": ("bundle:command", "Pack a file with the sources that it uses."),
+    "submit": ("submit:command", "Check, time, store and rank files."),
+    "board": ("board:command", "Show each user's best entry."),
+    "show": ("show:command", "Show one submission's result, source or log."),
+    "compare": ("compare:command", "Say whether one entry is faster than another."),
+    "history": ("board:history", "List entries in the order of their submission."),
+    "export": ("export:command", "Write out the store as JSON or as a table."),
+    "import": ("export:import_", "Add another store's entries to this one."),
+    "rejudge": ("submit:rejudge", "Run stored entries on their problem as it is now."),
+    "serve": ("serve:command", "Host a competition."),
+    "worker": ("serve:worker", "Run a server's jobs on this machine."),
+    "admin": ("admin:app", "Manage a competition's users and entries."),
 }
 
 
 class _LazyGroup(TyperGroup):
+    _only_listing = False
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        """Importing every command just to list it would make --help slow."""
+        self._only_listing = True
+        try:
+            super().format_help(ctx, formatter)
+        finally:
+            self._only_listing = False
+
     def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name not in COMMANDS:
             return None
-        module, attribute = COMMANDS[cmd_name].split(":")
+        place, summary = COMMANDS[cmd_name]
+        if self._only_listing:
+            return TyperCommand(cmd_name, help=summary)
+        module, attribute = place.split(":")
         target = getattr(importlib.import_module(f"kernelcup.cli.{module}"), attribute)
         holder = typer.Typer(add_completion=False)
         if isinstance(target, typer.Typer):
@@ -60,6 +72,8 @@ class _LazyGroup(TyperGroup):
         try:
             return super().invoke(ctx)
         except UsageError as error:
+            from kernelcup.cli.terminal import print_error
+
             print_error(str(error))
             raise typer.Exit(2) from None
 
