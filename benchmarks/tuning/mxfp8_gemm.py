@@ -4,7 +4,6 @@
 The defaults are the library's own plans, so the column `vs default` shows what they leave.
 """
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -50,23 +49,26 @@ _BACKENDS: dict[str, tuple[Any, Space, Callable[[Product], object]]] = {
 }
 
 
-@functools.cache
-def _own_choice(product: Product) -> tuple[str, dict[str, Any]]:
+# Small products take the device less time than describing them takes the host.
+_own_choices: dict[object, tuple[Product, str, dict[str, Any]]] = {}
+_prepared: dict[object, Multiply] = {}
+
+
+def _own_choice(operands: Operands) -> tuple[Product, str, dict[str, Any]]:
+    product = describe(operands, torch.bfloat16)
     name = gemm.choose(product, "auto")
-    return name, vars(_BACKENDS[name][2](product)) if name in _BACKENDS else {}
-
-
-@functools.cache
-def _prepared(product: Product, name: str, **plan: Any) -> Multiply:
-    module = _BACKENDS[name][0]
-    return module.prepare(product, module.Plan(**plan))
+    return product, name, vars(_BACKENDS[name][2](product)) if name in _BACKENDS else {}
 
 
 def custom_kernel(data: input_t) -> output_t:
     operands = Operands(*data)
-    product = describe(operands, torch.bfloat16)
-    name, own_plan = _own_choice(product)
+    if (shape := (*operands.a.shape, operands.b.shape[1])) not in _own_choices:
+        _own_choices[shape] = _own_choice(operands)
+    product, name, own_plan = _own_choices[shape]
     if name not in _BACKENDS:
         return mm_mxfp8(*data)
-    setting = _BACKENDS[name][1].choose(*product[:3], **own_plan)
-    return _prepared(product, name, **vars(setting))(operands)
+    module, space, _ = _BACKENDS[name]
+    plan = vars(space.choose(*product[:3], **own_plan))
+    if (key := (shape, *plan.values())) not in _prepared:
+        _prepared[key] = module.prepare(product, module.Plan(**plan))
+    return _prepared[key](operands)
