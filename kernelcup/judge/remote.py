@@ -103,8 +103,8 @@ class Remote:
         if self.log.flooded or (self.isolation and self._exits_within(_SUPERVISOR_LAG_S)):
             return self._ended()
         message = self.stage.shorten(str(reply["error"])[:8000])
-        if self.isolation and reply.get("no_room"):
-            message = f"{limit_message('file', self._options.limits)}\n{message}"
+        if self.isolation and reply.get("limit") in ("file", "processes"):
+            message = f"{limit_message(reply['limit'], self._options.limits)}\n{message}"
         return Failure(Status.ERROR, message)
 
     def stop(self) -> None:

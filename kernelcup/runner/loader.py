@@ -80,5 +80,13 @@ def describe_error(error: BaseException) -> dict[str, Any]:
         cause = f"{type(error).__name__}: {error}".removesuffix(": ")
     if len(cause) > 3000:  # A compiler's output: the command comes first, the errors last.
         cause = f"{cause[:500]}\n…\n{cause[-2500:]}"
-    no_room = isinstance(error, OSError) and error.errno in (errno.EFBIG, errno.ENOSPC)
-    return {"error": f"{cause.strip()}\n{where}".strip(), "no_room": no_room}
+    return {"error": f"{cause.strip()}\n{where}".strip(), "limit": _limit_met(error)}
+
+
+def _limit_met(error: BaseException) -> str | None:
+    """Which of the sandbox's limits raises this exception, if any."""
+    if isinstance(error, OSError) and error.errno in (errno.EFBIG, errno.ENOSPC):
+        return "file"
+    if isinstance(error, BlockingIOError) or "can't start new thread" in str(error):
+        return "processes"
+    return None
