@@ -189,6 +189,10 @@ def hard_tridiagonals(n):
     return torch.stack(diagonals).float(), torch.stack(off_diagonals).float()
 
 
+def lower_only(a):
+    return a.masked_fill(torch.ones_like(a[0], dtype=torch.bool).triu(1), torch.nan)
+
+
 def errors(a, values, q):
     """Each matrix's residual and loss of orthogonality, in units of max(n, 32)·2⁻²³."""
     a, values, q = a.double(), values.double(), q.double()

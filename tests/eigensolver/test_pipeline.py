@@ -3,16 +3,12 @@ import torch
 
 import reference
 from kernelcup.kernels.eigensolver import pipeline, tridiagonal
-from tests.eigensolver.hard_matrices import HARD, errors, hard_batch
+from tests.eigensolver.hard_matrices import HARD, errors, hard_batch, lower_only
 
 
 def families(n, device, *cases):
     made = (reference.generate_input(batch=1, n=n, cond=2, seed=n, case=case) for case in cases)
     return torch.cat(list(made)).to(device)
-
-
-def lower_only(a):
-    return a.masked_fill(torch.ones_like(a[0], dtype=torch.bool).triu(1), torch.nan)
 
 
 def assert_passes(a, values, vectors):

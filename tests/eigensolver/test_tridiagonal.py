@@ -4,7 +4,7 @@ import torch
 import reference
 from kernelcup.kernels.eigensolver import tridiagonal
 from kernelcup.kernels.eigensolver.plain import tridiagonal as plain
-from tests.eigensolver.hard_matrices import hard_batch
+from tests.eigensolver.hard_matrices import hard_batch, lower_only
 
 SHUFFLED = pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
 KERNELS = {torch.float16: tridiagonal.reduce_in_half, torch.float32: tridiagonal.reduce_in_single}
@@ -34,10 +34,6 @@ def backward_errors(a, reduction):
     t = torch.diag_embed(d) + torch.diag_embed(e, 1) + torch.diag_embed(e, -1)
     expected = a.double() * scales[:, None, None] @ times_q(x)
     return (times_q(t @ x) - expected).norm(dim=(1, 2)) / expected.norm(dim=(1, 2)).clamp_min(1e-30)
-
-
-def lower_only(a):
-    return a.masked_fill(torch.ones_like(a[0], dtype=torch.bool).triu(1), torch.nan)
 
 
 @pytest.mark.parametrize("storage", KERNELS)

@@ -1,4 +1,7 @@
-"""Scaling and blocked Householder tridiagonalisation in plain torch, rounding as the kernels do."""
+"""Scaling and blocked Householder tridiagonalisation in plain torch, rounding as the kernels do.
+
+It leaves out one rounding of shared_out.cu, whose sums down a block's columns start in fp16.
+"""
 
 import torch
 from torch import Tensor
