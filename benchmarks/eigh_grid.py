@@ -25,8 +25,8 @@ sys.path.insert(0, str(ROOT))
 from reference import check_implementation, generate_input  # noqa: E402
 
 # Both sides of each size at which a route or a kernel changes, and odd sizes between.
-ORDERS = [1, 2, 4, 5, 16, 17, 32, 33, 64, 65, 127, 128, 176, 255, 352, 353, 512, 513, 777]
-ORDERS += [1024, 1025, 2048, 2049, 3001, 4096]
+ORDERS = [1, 2, 4, 5, 16, 17, 32, 33, 64, 65, 112, 113, 127, 128, 176, 192, 193, 255, 256, 257]
+ORDERS += [352, 353, 512, 513, 777, 1024, 1025, 2048, 2049, 3001, 4096]
 BATCHES = [1, 10, 100, 1000, 10000]
 MAX_ELEMENTS = 1 << 28
 SECONDS_PER_TIMING = 0.01
