@@ -3,7 +3,7 @@ import torch
 
 import reference
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import pipeline, tridiagonal
+from kernelcup.kernels.eigensolver import pipeline
 from tests.eigensolver.hard_matrices import HARD, errors, hard_batch, lower_only
 
 
@@ -65,13 +65,22 @@ def test_fast_measures_only_doubtful_matrices_and_solves_failures_again(kernel_d
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("n", [257, 353, 512, 777, 1024])
+@pytest.mark.parametrize("n", [257, 353, 512, 777, 1024, 1100])
 def test_hard_matrices(n):
     a = hard_batch(n).cuda()
     assert_passes(a, *pipeline.solve(a, "fast"))
-    if n <= tridiagonal.LARGEST_SINGLE:
-        worst = torch.maximum(*errors(a, *pipeline.solve(a, "high")))
-        assert worst.max() < 5, list(HARD)[worst.argmax()]
+    worst = torch.maximum(*errors(a, *pipeline.solve(a, "high")))
+    assert worst.max() < 5, list(HARD)[worst.argmax()]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("batch", "n"), [(9, 1025), (5, 2049), (2, 4096), (1, 6001), (1, 8192)])
+def test_high_beyond_one_cluster_is_accurate_and_repeats_to_the_bit(batch, n):
+    a = reference.generate_input(batch=batch, n=n, cond=2, seed=n)
+    values, vectors = pipeline.solve(lower_only(a), "high")
+    assert torch.maximum(*errors(a, values, vectors)).max() < 5
+    again = pipeline.solve(a, "high")
+    assert torch.equal(again[0], values) and torch.equal(again[1], vectors)
 
 
 @pytest.mark.gpu

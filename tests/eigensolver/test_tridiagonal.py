@@ -2,10 +2,12 @@ import pytest
 import torch
 
 import reference
+from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver import tridiagonal
 from kernelcup.kernels.eigensolver.plain import tridiagonal as plain
-from kernelcup.kernels.eigensolver.tridiagonal import Stage, clusters
+from kernelcup.kernels.eigensolver.tridiagonal import Stage, clusters, tiled
 from tests.eigensolver.hard_matrices import hard_batch, lower_only
+from tests.emulator import ORDERS
 
 SHUFFLED = pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
 KERNELS = {torch.float16: tridiagonal.reduce_in_half, torch.float32: tridiagonal.reduce_in_single}
@@ -107,6 +109,49 @@ def test_shared_memory_in_fp32(kernel_device, monkeypatch):
     monkeypatch.setattr(tridiagonal, "_SPILLED_COLUMNS", {160: 5})
     a = family(151)
     assert backward_errors(a, tridiagonal.reduce_in_single(a.to(kernel_device))).max() < 3e-6
+
+
+@pytest.mark.parametrize(
+    "kernel_device",
+    [{"order": order, "limits": jit.DeviceLimits(12, 232448, (9, 0))} for order in ORDERS],
+    indirect=True,
+)
+def test_tiles_in_fp32(kernel_device, monkeypatch):
+    """Three matrices go in two rounds, and one that is not finite holds up none."""
+    monkeypatch.setattr(tridiagonal, "_STAGES", tridiagonal._STAGES[:2])
+    a = family(263, batch=3)
+    a[1, 200, 7] = torch.inf
+    reduction = tridiagonal.reduce_in_single(lower_only(a).to(kernel_device))
+    assert reduction.diagonal[1, :263].isnan().all()
+    assert backward_errors(a[::2], [part[::2] for part in reduction]).max() < 3e-6
+
+
+def test_tiles_beyond_the_registers_and_shared_memory(kernel_device, monkeypatch):
+    """24 blocks' registers hold 192 of the 300 tiles."""
+    monkeypatch.setattr(tiled, "choose_team", lambda *_: (24, 1))
+    monkeypatch.setattr(tiled, "_SHARED_TILES", 2)
+    n, remaining = 1477, 1472
+    a = family(n)
+    scales, results = torch.zeros(1), [torch.zeros(1, 1504, 1504), *torch.zeros(3, 1, 1504)]
+    given = [x.to(kernel_device) for x in (a.abs().amax((1, 2)), scales, *results)]
+    remainder = tiled.shrink(lower_only(a).to(kernel_device), remaining, *given).cpu()
+    scale, reflectors, taus, diagonal, offdiagonal = (x[0].double().cpu() for x in given[1:])
+    expected = scale * a[0].double()
+    for k in range(n - remaining):
+        v = reflectors[k, :n]
+        expected -= taus[k] * torch.outer(v, v @ expected)
+        expected -= taus[k] * torch.outer(expected @ v, v)
+    ours = torch.diag(diagonal[:n]) + torch.diag(offdiagonal[: n - 1], -1)
+    ours[-remaining:, -remaining:] = remainder[0]
+    assert (ours - expected).tril().abs().max() < 1e-6 * expected.abs().max()
+
+
+def test_every_team_fits_the_tiled_kernel_and_the_card():
+    for sm_count in (114, 132, 144):
+        for batch in [*range(1, 30), 1000]:
+            for n in range(1025, min(tiled.largest_order(sm_count), 8192) + 1, 61):
+                team, at_once = tiled.choose_team(batch, n, 1024, sm_count)
+                assert n <= 64 * team and team <= 136 and team * at_once <= sm_count
 
 
 def test_a_matrix_that_is_not_finite_ends_and_spoils_no_other(kernel_device):

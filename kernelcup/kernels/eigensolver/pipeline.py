@@ -36,8 +36,9 @@ def supports(a: Tensor, precision: str) -> bool:
     """Whether `solve` takes this [batch, n, n] on its device, now."""
     if not jit.can_launch(a.device) or jit.device_limits(a.device).capability != (9, 0):
         return False
-    in_fp16 = precision == "fast" and not _capturing(a)
-    return 32 < a.shape[-1] <= (tridiagonal.LARGEST_HALF if in_fp16 else tridiagonal.LARGEST_SINGLE)
+    if precision == "fast" and not _capturing(a):
+        return 32 < a.shape[-1] <= tridiagonal.LARGEST_HALF
+    return 32 < a.shape[-1] <= tridiagonal.largest_single(a.device)
 
 
 def head_start(a: Tensor, unless: Tensor) -> HeadStart:

@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver.tridiagonal import clusters
+from kernelcup.kernels.eigensolver.tridiagonal import clusters, tiled
 from kernelcup.kernels.eigensolver.tridiagonal.clusters import Stage
 
 PADDING = 32
-LARGEST_HALF = 8192
-LARGEST_SINGLE = 1024
+LARGEST_HALF = LARGEST_SINGLE = 8192
 
 _SOURCES = {path.stem: path for path in Path(__file__).parent.glob("*.cu")}
 _RESIDENT_THREADS = 384
@@ -103,6 +102,12 @@ def reduce_in_half(
     return begun.reduction
 
 
+def largest_single(device: torch.device) -> int:
+    """The largest order that `reduce_in_single` takes: less on a card with few SMs."""
+    by_tiles = tiled.largest_order(jit.device_limits(device).sm_count)
+    return max(_STAGES[-1][0], min(by_tiles, LARGEST_SINGLE))
+
+
 def reduce_in_single(a: Tensor) -> Reduction:
     """Reduce the lower triangles of contiguous fp32 `a`, all in fp32."""
     batch, n, _ = a.shape
@@ -113,14 +118,16 @@ def reduce_in_single(a: Tensor) -> Reduction:
     _load("magnitude").launch((batch, padded // 32), 256, a, magnitudes, n)
     reflectors = square.view(batch, padded, padded)
     diagonal, offdiagonal, taus = vectors.view(3, batch, padded).unbind()
-    source, size = a, n
+    results = (reflectors, taus, diagonal, offdiagonal)
+    source, size = a, min(n, _STAGES[-1][0])
+    if size < n:
+        source = tiled.shrink(a, size, magnitudes, scales, *results)
     while size:
         frame, cluster, remaining = next(stage for stage in _STAGES if stage[0] >= size)
         remainder = a.new_empty(batch, remaining, remaining) if remaining else a
         spilled = _SPILLED_COLUMNS.get(frame, 0)
         kernel = _load("exact", FRAME=frame, CLUSTER=cluster, REMAINING=remaining, SPILLED=spilled)
         inputs = (source, size, magnitudes if size == n else None, scales, remainder, n, padded)
-        results = (reflectors, taus, diagonal, offdiagonal)
         shared = 4 * 16 * spilled * frame // cluster
         kernel.launch(batch * cluster, 256, *inputs, *results, shared=shared, cluster=cluster)
         source, size = remainder, remaining
