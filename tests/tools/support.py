@@ -23,6 +23,34 @@ DOUBLE = """
         return torch.equal(output, 2 * data), "not doubled"
 """
 
+# Only `best` is right and does not sleep. The first call of `gate` waits for a file.
+TUNABLE = """
+    import os
+    import time
+    from pathlib import Path
+
+    from kernelcup.tuning import Space
+
+    TUNED = {{}}  # kept
+    space = Space("way", TUNED, way={ways})
+
+    def custom_kernel(data):
+        way = space.choose(len(data)).way
+        assert Space("later", TUNED, size=[1, 2]).choose().size == 1
+        if {logged}:
+            with open(Path(__file__).with_name("calls"), "a") as calls:
+                print(way, file=calls)
+        while way == "gate" and not Path(__file__).with_name("open").exists():
+            time.sleep(0.01)
+        if way == "crash":
+            os.abort()
+        if way == "raise":
+            raise RuntimeError("out of registers")
+        if way in ("slow", "gate"):
+            time.sleep(0.2)
+        return 3 * data if way == "wrong" else 2 * data
+"""
+
 
 def write(folder, files):
     for name, text in files.items():
@@ -34,6 +62,10 @@ def write(folder, files):
 def write_double(folder, reference=DOUBLE):
     task = "tests: [{n: 3}]\nbenchmarks: [{n: 8}]\n"
     return write(folder / "double", {"task.yml": task, "reference.py": reference})
+
+
+def tunable(folder, *ways, logged=False):
+    return write(folder, {"k.py": TUNABLE.format(ways=list(ways), logged=logged)}) / "k.py"
 
 
 def cli(*arguments):

@@ -17,41 +17,7 @@ from kernelcup.tools.steering import Ordered
 from kernelcup.tools.tune import table
 from kernelcup.tools.tune.search import Effort, Grid, search
 from kernelcup.tuning import Space, device_label, remembered
-from tests.server.support import process, until
-from tests.server.test_fleet import broker  # noqa: F401
-from tests.tools.support import cli, start, write
-
-# Only `best` is right and does not sleep. The first call of `gate` waits for a file.
-TUNABLE = """
-    import os
-    import time
-    from pathlib import Path
-
-    from kernelcup.tuning import Space
-
-    TUNED = {{}}  # kept
-    space = Space("way", TUNED, way={ways})
-
-    def custom_kernel(data):
-        way = space.choose(len(data)).way
-        assert Space("later", TUNED, size=[1, 2]).choose().size == 1
-        if {logged}:
-            with open(Path(__file__).with_name("calls"), "a") as calls:
-                print(way, file=calls)
-        while way == "gate" and not Path(__file__).with_name("open").exists():
-            time.sleep(0.01)
-        if way == "crash":
-            os.abort()
-        if way == "raise":
-            raise RuntimeError("out of registers")
-        if way in ("slow", "gate"):
-            time.sleep(0.2)
-        return 3 * data if way == "wrong" else 2 * data
-"""
-
-
-def tunable(folder, *ways, logged=False):
-    return write(folder, {"k.py": TUNABLE.format(ways=list(ways), logged=logged)}) / "k.py"
+from tests.tools.support import cli, start, tunable, write
 
 
 def test_a_killed_search_resumes_without_repeating_work_and_finds_the_best(tmp_path, double):
@@ -144,18 +110,6 @@ def test_a_call_that_remembers_its_choice_is_not_timed_as_another_candidate(monk
     assert (len(json.loads(times)), output) == (3, 2)
     with pytest.raises(RuntimeError, match="did not ask `choose`"):
         obey(Ordered(order | {"setting": {"a": 1}}, 8))
-
-
-def test_a_fleet_tunes_past_a_crash(tmp_path, double, broker):  # noqa: F811
-    file = tunable(tmp_path, "crash", "best")
-    flags = ("--broker", broker.url)
-    assert "it has no workers" in cli("tune", file, "-p", double, *flags).stderr
-    with process(tmp_path / "box", "worker", *flags, "--device", "cpu", "--allow-weak-sandbox"):
-        until(lambda: list(broker.client.scan_iter("kernelcup:worker:*")))
-        ran = cli("tune", file, "-p", double, *flags, "--space", "exhaustive", "-o", "tuned.py")
-    assert ran.exit_code == 0, ran.output
-    assert '{"way": "best"}' in Path("tuned.py").read_text()
-    assert "TUNED = {}" in file.read_text()
 
 
 @pytest.mark.parametrize(
