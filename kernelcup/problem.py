@@ -90,7 +90,8 @@ class Problem:
     def portable_files(self) -> dict[str, bytes]:
         """A self-contained folder's files. Written out anywhere, they load as the same version."""
         listed = [{"name": name, "source": name} for name in self.files]
-        task = to_yaml({**self.config, "files": listed})
+        # The default of seed_bits depends on the folder's name, which does not travel.
+        task = to_yaml({**self.config, "files": listed, "seed_bits": self.seed_bits})
         return {**self.files, "task.yml": task.encode()}
 
 

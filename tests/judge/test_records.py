@@ -54,6 +54,13 @@ def test_files_may_climb_and_be_renamed_and_still_travel(make_problem, tmp_path)
     assert load_problem(tmp_path / "far" / "toy").version == problem.version
 
 
+def test_a_default_that_comes_from_the_folders_name_travels(make_problem, tmp_path):
+    problem = load_problem(make_problem(TASK, "x = 1").rename(tmp_path / "sort_py"))
+    write_files(tmp_path / "far", problem.portable_files())
+    arrived = load_problem(tmp_path / "far")
+    assert (arrived.seed_bits, arrived.version) == (16, problem.version)
+
+
 @pytest.mark.parametrize(
     ("task", "cause"),
     [
