@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -25,6 +25,12 @@ class Submission:
     """Variables to set in its runner, inside the sandbox too."""
     library: Mapping[str, bytes] | None = None
     """A snapshot to run against in place of kernelcup/kernels, by path relative to that."""
+    link_target: str = ""
+    """What the file is called in `folder`, if `name` is that of a link to it."""
+
+    @property
+    def path(self) -> Path | None:
+        return self.folder / (self.link_target or self.name) if self.folder else None
 
     @classmethod
     def from_bytes(cls, name: str, content: bytes, folder: Path | None = None) -> Self:
@@ -43,7 +49,9 @@ class Submission:
                 content = file.read(MAX_SOURCE_BYTES + 1)
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
-        return cls.from_bytes(path.name, content, path.resolve().parent)
+        real = path.resolve()
+        submission = cls.from_bytes(path.name, content, real.parent)
+        return replace(submission, link_target=real.name if real.name != path.name else "")
 
     def directive(self, key: str) -> str | None:
         """The value of a `#!POPCORN key value` line; `key` is `leaderboard` or `gpu`."""

@@ -96,7 +96,7 @@ def reproduction(problem: Problem, submission: Submission, result: Result, optio
     """The command that makes the first failing call again, on the same input."""
     if not (result.secret and result.secret.failed_case):
         return ""
-    words = [hints.short((submission.folder or Path.cwd()) / submission.name)]
+    words = [hints.short(submission.path or Path(submission.name))]
     built_in = problem.folder.parent == shipped.PROBLEMS
     words += ["-p", problem.name if built_in else hints.short(problem.folder)]
     words += ["--mode", Mode.BENCHMARK if result.status is Status.REJECTED else Mode.TEST]

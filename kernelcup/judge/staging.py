@@ -58,7 +58,6 @@ def stage(folder: Path, problem: Problem, submission: Submission, sandboxed: boo
 
 
 def _unchanged_original(submission: Submission) -> Path | None:
-    if submission.folder is None:
+    if (path := submission.path) is None:
         return None
-    path = submission.folder / submission.name
     return path if path.is_file() and Submission.read(path).source == submission.source else None

@@ -102,7 +102,7 @@ def sanitize(
 def _paths_by_name(problem: Problem, submission: Submission) -> dict[str, str]:
     """The tools name a file without its folder. Where only one can be meant, this gives that."""
     paths = list(find_sources(submission, staged_modules(problem)).files.values())
-    paths += [submission.folder / submission.name] if submission.folder else []
+    paths += [submission.path] if submission.path else []
     counts = Counter(path.name for path in paths)
     return {path.name: str(path) for path in paths if counts[path.name] == 1}
 

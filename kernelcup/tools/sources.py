@@ -39,7 +39,8 @@ def staged_modules(problem: Problem) -> set[str]:
 def find_sources(submission: Submission, provided: Collection[str]) -> Sources:
     """`provided` names the modules that the problem stages, which win over neighbours."""
     finder = _Finder(submission, provided)
-    finder.follow(parse(submission.source, submission.name), finder.home, "", submission.name)
+    tree = parse(submission.source, submission.name)
+    finder.follow(tree, finder.home, "", submission.link_target or submission.name)
     return finder.found
 
 

@@ -70,8 +70,8 @@ def stand_in(
     It loads the file where it lies, unless it must be `portable` to another machine.
     """
     files, path = dict(submission.files), _STAGED_ENTRY
-    if submission.folder and not portable:
-        path = str(submission.folder / submission.name)
+    if submission.path and not portable:
+        path = str(submission.path)
     else:
         files[path] = submission.source.encode()
     if submission.folder and portable:

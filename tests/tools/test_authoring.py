@@ -80,3 +80,16 @@ def test_watch_runs_again_when_a_neighbour_is_saved(tmp_path, double):
             assert json.loads(watching.stdout.readline())["status"] == "passed"
         finally:
             watching.send_signal(signal.SIGTERM)
+
+
+def test_a_link_stands_for_its_target_under_its_own_name(tmp_path, double):
+    kernel = "import factor\ndef custom_kernel(data): return factor.K * data"
+    decoy = "def custom_kernel(data): return data"
+    files = {"v3.py": kernel, "v3.cu": "", "factor.py": "K = 2", "submission.py": decoy}
+    write(tmp_path / "variants", files)
+    Path("submission.py").symlink_to("variants/v3.py")
+    for command in ("eval", "profile"):
+        found = json.loads(cli(command, "-p", double, "--budget", 0, "--json").stdout)
+        assert (found["file"], found["status"]) == ("submission.py", "passed")
+    packed = json.loads(cli("bundle", "-p", double, "--json").stdout)
+    assert packed["files"] == ["submission.py", "factor.py", "v3.cu"]
