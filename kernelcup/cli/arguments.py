@@ -9,6 +9,7 @@ import typer
 
 from kernelcup import shipped
 from kernelcup.errors import UsageError
+from kernelcup.judge import Sampling
 from kernelcup.problem import Problem, load_problem
 from kernelcup.submission import Submission
 
@@ -45,7 +46,10 @@ PrecisionFlag = Annotated[
     float, _number("--precision", "Stop early once the interval is within this share.", "SHARE")
 ]
 MinCallsFlag = Annotated[int, _number("--min-calls", "Timed calls for each case, at least.", "N")]
-MaxCallsFlag = Annotated[int, _number("--max-calls", "Timed calls for each case, at most.", "N")]
+MaxCallsFlag = Annotated[
+    int | None,
+    _number("--max-calls", f"Timed calls at most. Default: {Sampling.max_calls}.", "N"),
+]
 TimeoutFlag = Annotated[
     float | None, _number("--timeout", "Seconds in the file, each phase. Default: task.yml's.", "S")
 ]
@@ -56,6 +60,13 @@ ProcessesFlag = Annotated[
 FileSizeFlag = Annotated[int, _number("--max-file", "Files written in the sandbox.", "MB")]
 LogSizeFlag = Annotated[float, _number("--max-log", "Printed output.", "MB")]
 OutputSizeFlag = Annotated[float, _number("--max-output", "One call's output.", "MB")]
+
+
+def sampling(budget_s: float, precision: float, min_calls: int, max_calls: int | None) -> Sampling:
+    """A bound that was given moves the other's default out of its way."""
+    if max_calls is None:
+        max_calls = max(Sampling.max_calls, min_calls)
+    return Sampling(budget_s, precision, min(min_calls, max_calls), max_calls)
 
 
 @contextlib.contextmanager

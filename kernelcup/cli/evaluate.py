@@ -53,7 +53,7 @@ def command(
     budget: flags.BudgetFlag = Sampling.budget_s,
     precision: flags.PrecisionFlag = Sampling.precision,
     min_calls: flags.MinCallsFlag = Sampling.min_calls,
-    max_calls: flags.MaxCallsFlag = Sampling.max_calls,
+    max_calls: flags.MaxCallsFlag = None,
     timeout: flags.TimeoutFlag = Limits.timeout_s,
     max_memory: flags.MemoryFlag = Limits.memory_mb,
     max_processes: flags.ProcessesFlag = Limits.processes,
@@ -68,7 +68,7 @@ def command(
         seed=seed,
         device=device,
         sandbox=Sandbox.ON if sandbox else Sandbox.OFF,
-        sampling=Sampling(budget, precision, min(min_calls, max_calls), max_calls),
+        sampling=flags.sampling(budget, precision, min_calls, max_calls),
         limits=Limits(timeout, max_memory, max_processes, max_file, max_log, max_output),
     )
     run = functools.partial(run_once, file, problem_name, vs or [], options, as_json)

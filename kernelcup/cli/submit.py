@@ -53,7 +53,7 @@ def command(
     budget: arguments.BudgetFlag = Sampling.budget_s,
     precision: arguments.PrecisionFlag = Sampling.precision,
     min_calls: arguments.MinCallsFlag = Sampling.min_calls,
-    max_calls: arguments.MaxCallsFlag = Sampling.max_calls,
+    max_calls: arguments.MaxCallsFlag = None,
     timeout: arguments.TimeoutFlag = None,
     max_memory: arguments.MemoryFlag = Limits.memory_mb,
     max_processes: arguments.ProcessesFlag = Limits.processes,
@@ -80,7 +80,7 @@ def command(
         options = ranked.judge_options(
             device,
             sandbox,
-            Sampling(budget, precision, min(min_calls, max_calls), max_calls),
+            arguments.sampling(budget, precision, min_calls, max_calls),
             Limits(timeout, max_memory, max_processes, max_file, max_log, max_output),
         )
         reader, outcomes = StoreReader(store), ranked.run_here(store, work, options, as_json)

@@ -93,3 +93,10 @@ def test_a_link_stands_for_its_target_under_its_own_name(tmp_path, double):
         assert (found["file"], found["status"]) == ("submission.py", "passed")
     packed = json.loads(cli("bundle", "-p", double, "--json").stdout)
     assert packed["files"] == ["submission.py", "factor.py", "v3.cu"]
+
+
+@pytest.mark.parametrize(("flag", "calls"), [("--min-calls", 210), ("--max-calls", 3)])
+def test_a_bound_on_the_calls_overrules_the_others_default(tmp_path, double, flag, calls):
+    write(tmp_path, {"k.py": "def custom_kernel(data): return 2 * data"})
+    ran = cli("eval", "k.py", "-p", double, "--budget", 0, flag, calls, "--json")
+    assert len(json.loads(ran.stdout)["cases"][-1]["samples_s"]) == calls
