@@ -1,14 +1,16 @@
 """Flags that several commands take, and how FILE and -p choose each other."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kernelcup import shipped
-from kernelcup.errors import UsageError
+from kernelcup.cli import hints
+from kernelcup.cli.terminal import console, plain
+from kernelcup.errors import ProblemError, UsageError
 from kernelcup.judge import Sampling
 from kernelcup.problem import Problem, load_problem
 from kernelcup.submission import Submission
@@ -81,23 +83,43 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from None
 
 
-def problem_for(submission: Submission, flag: str | None) -> Problem:
-    return load_problem(flag or submission.directive("leaderboard") or shipped.DEFAULT_PROBLEM)
+def read_submission(file: Path) -> Submission:
+    if str(file).lower() in shipped.problem_names() and not file.is_file():
+        raise UsageError(f"{file} is a problem, not a file: choose it with -p {file}")
+    return Submission.read(file)
 
 
-def choose(file: Path | None, flag: str | None) -> tuple[Problem, Submission]:
+def problem_for(
+    submission: Submission, flag: str | None, find: Callable[[str], Problem] = load_problem
+) -> Problem:
+    if flag or not (named := submission.directive("leaderboard")):
+        return find(flag or shipped.DEFAULT_PROBLEM)
+    try:
+        return find(named)
+    except ProblemError as error:
+        source = f"the #!POPCORN line of {submission.name} names it, and -p overrides that"
+        raise ProblemError(f"{error} ({source})") from None
+
+
+def choose(
+    file: Path | None, flag: str | None, *, quiet: bool = False
+) -> tuple[Problem, Submission]:
     """With no FILE: ./submission.py, or our entry if that is missing or for another problem."""
     if file:
-        submission = Submission.read(file)
+        submission = read_submission(file)
         return problem_for(submission, flag), submission
     local = Submission.read(Path("submission.py")) if Path("submission.py").is_file() else None
     if local and not flag:
         return problem_for(local, None), local
     problem = load_problem(flag or shipped.DEFAULT_PROBLEM)
     named = local.directive("leaderboard") if local else None
-    if local and (named or problem.name).lower() == problem.name.lower():
+    if local and (not named or Path(named).name.lower() == problem.name.lower()):
         return problem, local
     entry = shipped.our_entry(problem.name) or problem.starter
     if entry is None:
         raise UsageError(f"there is no submission.py for {problem.name} here; name a file")
+    if not quiet:  # It is often called submission.py too, and would pass for the user's own.
+        why = f"./submission.py is for {named}" if local else "there is no ./submission.py"
+        notice = plain(f"{why}, so this is {hints.short(entry)}")
+        console(stderr=True).print(notice, style="yellow", soft_wrap=True)
     return problem, Submission.read(entry)

@@ -62,7 +62,7 @@ def command(
     max_output: arguments.OutputSizeFlag = Limits.output_mb,
 ) -> None:
     """Check and time files on secret seeds, store the results and rank them."""
-    submissions = [Submission.read(path) for path in files or ()]
+    submissions = [arguments.read_submission(path) for path in files or ()]
     reader: Reader
     if server:
         from kernelcup.board.remote import RemoteReader
@@ -98,8 +98,7 @@ def _grouped(store: Store, submissions: list[Submission], flag: str | None, user
     """Neighbours that are for one problem run together, so results come in the files' order."""
     work: Work = []
     for submission in submissions:
-        wanted = flag or submission.directive("leaderboard") or shipped.DEFAULT_PROBLEM
-        problem = find_problem(store, wanted)
+        problem = arguments.problem_for(submission, flag, lambda name: find_problem(store, name))
         if not problem.gpu.benchmarks:
             raise UsageError(f"{problem.name} has no benchmarks, so nothing can be ranked")
         if not work or work[-1][0].folder != problem.folder:

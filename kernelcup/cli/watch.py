@@ -18,11 +18,11 @@ _POLL_S = 0.2
 def watch(
     run: Callable[[], object], file: Path | None, problem_name: str | None, others: Sequence[Path]
 ) -> NoReturn:
-    flags.choose(file, problem_name)  # A wrong name is not worth waiting on.
+    flags.choose(file, problem_name, quiet=True)  # A wrong name is not worth waiting on.
     watched = set(others)
     while True:
         with contextlib.suppress(UsageError):  # The run says what is wrong with a file.
-            problem, submission = flags.choose(file, problem_name)
+            problem, submission = flags.choose(file, problem_name, quiet=True)
             watched.add(submission.path or Path(submission.name))
             watched |= {problem.folder / name for name in ("task.yml", *problem.files)}
             watched |= {*find_sources(submission, staged_modules(problem)).files.values()}

@@ -61,6 +61,8 @@ def test_a_failure_prints_a_command_that_fails_on_the_same_input():
     [
         (["eval", "gone.py"], "cannot read gone.py: No such file"),
         (["eval", "-p", "eig"], "unknown problem 'eig': give a folder, or one of eigh"),
+        (["eval", "SDPA"], "choose it with -p SDPA"),
+        (["submit", "sdpa"], "choose it with -p sdpa"),
         (["eval", "--case", "n 3"], "'key: value'"),
         (["eval", "--vs", "nobody"], "cusolver"),
         (["eval", "--device", "tpu"], "unknown device 'tpu'"),
@@ -87,6 +89,25 @@ def test_which_file_runs_on_which_problem():
     assert chosen(None, None) == chosen(None, "sdpa") == ("sdpa", local)
     assert chosen(None, "eigh") == ("eigh", shipped.our_entry("eigh"))
     assert chosen(local, "eigh") == ("eigh", local)
+
+
+def test_a_file_that_stands_in_for_the_users_own_is_named(capsys):
+    choose(None, None)
+    assert f"no ./submission.py, so this is {shipped.our_entry('eigh')}" in capsys.readouterr().err
+    Path("submission.py").write_text(f"#!POPCORN leaderboard {SLOW_SINE}\n")
+    assert choose(None, SLOW_SINE)[1].path == Path("submission.py").resolve()
+    assert capsys.readouterr().err == ""
+    choose(None, "sdpa")
+    assert f"is for {SLOW_SINE}, so this is {shipped.our_entry('sdpa')}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["eval", "submit"])
+def test_an_unknown_problem_is_traced_to_the_line_that_names_it(command, monkeypatch):
+    monkeypatch.setenv("KERNELCUP_HOME", "home")
+    Path("a.py").write_text("#!POPCORN leaderboard matmul_v2\n")
+    done = kernelcup(command, "a.py")
+    assert done.exit_code == 2
+    assert "'matmul_v2'" in done.stderr and "#!POPCORN line of a.py" in done.stderr
 
 
 def test_problems_lists_and_describes():
