@@ -12,7 +12,11 @@ _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_starter(problem: Problem, path: Path) -> None:
-    source = Submission.read(problem.starter or _TEMPLATES / "starter.txt").source
+    starter = Submission.read(problem.starter or _TEMPLATES / "starter.txt")
+    source = starter.source
+    # Without the line it would be taken for an entry of the default problem.
+    if not starter.directive("leaderboard") and not re.search(r"\s", problem.name):
+        source = f"#!POPCORN leaderboard {problem.name}\n{source}"
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(source)

@@ -17,7 +17,8 @@ def test_a_new_problem_passes_its_check_and_nothing_is_overwritten():
     assert checked.exit_code == 0
     assert json.loads(checked.stdout)["cases"][-1]["caught_error"] in (1e-4, 1e-3)
     assert cli("new", "soft").exit_code == 0
-    assert Path("submission.py").read_text() == Path("soft/submission.py").read_text()
+    starter = Path("soft/submission.py").read_text()
+    assert Path("submission.py").read_text() == f"#!POPCORN leaderboard soft\n{starter}"
 
     for path in ("submission.py", "soft/task.yml"):
         Path(path).write_text("mine")
@@ -30,7 +31,7 @@ def test_a_new_problem_passes_its_check_and_nothing_is_overwritten():
 @pytest.mark.parametrize("name", shipped.problem_names())
 def test_a_starter_names_its_problem(name):
     assert cli("new", name.upper(), "-o", "a.py").exit_code == 0
-    assert f"#!POPCORN leaderboard {name}\n" in Path("a.py").read_text()
+    assert Path("a.py").read_text().count(f"#!POPCORN leaderboard {name}\n") == 1
 
 
 @pytest.mark.parametrize("arguments", [[], ["eigh", "--problem", "x"], ["--problem", "Eigh"]])
