@@ -19,6 +19,15 @@ from kernelcup.result import Mode, Result, Status
 from kernelcup.spec import parse_spec
 from kernelcup.submission import Submission
 
+_LIMIT_FLAGS = {
+    "timeout_s": "--timeout",
+    "memory_mb": "--max-memory",
+    "processes": "--max-processes",
+    "file_mb": "--max-file",
+    "log_mb": "--max-log",
+    "output_mb": "--max-output",
+}
+
 
 def command(
     file: flags.FileArgument = None,
@@ -104,6 +113,9 @@ def reproduction(problem: Problem, submission: Submission, result: Result, optio
         words += ["--device", options.device]
     if options.sandbox is not Sandbox.OFF:
         words.append("--sandbox")
+    for name, flag in _LIMIT_FLAGS.items():
+        if (limit := getattr(options.limits, name)) != getattr(Limits, name):
+            words += [flag, str(limit)]
     return hints.command("eval", *words, "--case", result.secret.failed_case)
 
 

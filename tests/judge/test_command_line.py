@@ -56,6 +56,15 @@ def test_a_failure_prints_a_command_that_fails_on_the_same_input():
     assert result.secret.failed_case in command
 
 
+def test_the_command_that_repeats_a_failure_keeps_the_limits():
+    Path("a.py").write_text("def custom_kernel(x):\n    return x.sin()\n")
+    first = kernelcup("eval", "a.py", "-p", SLOW_SINE, "--max-output", "1e-6", "--timeout", "99")
+    (command,) = [line for line in first.stdout.splitlines() if "--case" in line]
+    assert "--timeout 99" in command and "--max-log" not in command
+    second = kernelcup(*shlex.split(command)[1:])
+    assert (second.exit_code, "larger than the limit" in second.stdout) == (1, True)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
