@@ -6,9 +6,12 @@ from typing import Any
 import yaml
 
 from kernelcup.errors import UsageError
+from kernelcup.yaml_file import parse_yaml
 
 Spec = dict[str, Any]
 """Keyword arguments of `generate_input`: numbers, strings, booleans, None and lists of them."""
+
+_FORM = "'key: value; key: value'"
 
 
 def is_spec_value(value: Any, depth: int = 2) -> bool:
@@ -20,11 +23,11 @@ def is_spec_value(value: Any, depth: int = 2) -> bool:
 
 
 def _parse_value(text: str) -> Any:
-    # JSON first: YAML 1.1 takes 1e-3 for a string.
+    # JSON first: it is what `format_spec` writes, and brackets in its strings must stay.
     try:
         return json.loads(text)
     except ValueError:
-        return yaml.safe_load(text.replace("(", "[").replace(")", "]"))
+        return parse_yaml(text.replace("(", "[").replace(")", "]"))
 
 
 def parse_spec(text: str) -> Spec:
@@ -32,17 +35,19 @@ def parse_spec(text: str) -> Spec:
     for part in filter(str.strip, text.split(";")):
         key, _, written = (piece.strip() for piece in part.partition(":"))
         if not (key.isidentifier() and written):
-            raise UsageError(f"{part.strip()!r} in the case is not of the form 'key: value'")
+            raise UsageError(f"{part.strip()!r} in the case is not of the form {_FORM}")
         if key in spec:
             raise UsageError(f"the case gives {key!r} twice")
         try:
             spec[key] = _parse_value(written)
         except (yaml.YAMLError, ValueError, RecursionError):
-            raise UsageError(f"cannot read the value of {key!r} in the case") from None
+            raise UsageError(f"cannot read {key!r} in the case; write it as {_FORM}") from None
+        if isinstance(spec[key], dict):  # As task.yml writes it, with commas.
+            raise UsageError(f"{part.strip()!r} in the case is not of the form {_FORM}")
         if not is_spec_value(spec[key]):
             raise UsageError(f"{key!r} in the case must be a number, word, boolean or list")
     if not spec:
-        raise UsageError("the case is empty; write it as 'key: value; key: value'")
+        raise UsageError(f"the case is empty; write it as {_FORM}")
     return spec
 
 

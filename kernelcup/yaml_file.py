@@ -1,4 +1,4 @@
-"""Reading the YAML that people write by hand: a problem's task.yml and a competition file."""
+"""Reading the YAML that people write by hand: a task.yml, a competition file, a case's values."""
 
 import re
 from pathlib import Path
@@ -35,12 +35,16 @@ for _kind in (_Loader, _Dumper):
     )
 
 
+def parse_yaml(text: str | bytes) -> Any:
+    return yaml.load(text, _Loader)
+
+
 def read_yaml(path: Path) -> Any:
     """Raises `UsageError` with the cause, which the caller puts behind the file's name."""
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise UsageError("over the limit of 1 MB")
-        return yaml.load(path.read_bytes(), _Loader)
+        return parse_yaml(path.read_bytes())
     except OSError as error:
         raise UsageError(error.strerror) from None
     except yaml.MarkedYAMLError as error:

@@ -94,6 +94,7 @@ def test_a_case_survives_its_one_line_form():
     spec = {"n": 3, "p": 1e-3, "case": "dense", "on": False, "word": "no", "m": [1, 2], "x": None}
     assert parse_spec(format_spec(spec)) == spec
     assert parse_spec(" m:(1, 2) ;on: True;") == {"m": [1, 2], "on": True}
+    assert parse_spec("m: (1e-3, 2); p: +1e3") == {"m": [0.001, 2], "p": 1000.0}
 
 
 @pytest.mark.parametrize("text", ["", "n 3", "n:", "n: 1; n: 2", "n: [1", "n: {a: 1}", "n: NaN"])
