@@ -99,7 +99,7 @@ def load_reference(problem: Problem, folder: Path) -> Iterator[Reference]:
 
 def explain(error: Exception) -> str:
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).name == "reference.py"][1:]
+    own = [f for f in frames if Path(f.filename).name == "reference.py" and f.filename != __file__]
     where = f" (reference.py, line {own[-1].lineno})" if own else ""
     return f"{type(error).__name__}: {str(error)[:1000].strip()}{where}"
 

@@ -101,3 +101,8 @@ def test_a_bound_on_the_calls_overrules_the_others_default(tmp_path, double, fla
     write(tmp_path, {"k.py": "def custom_kernel(data): return 2 * data"})
     ran = cli("eval", "k.py", "-p", double, "--budget", 0, flag, calls, "--json")
     assert len(json.loads(ran.stdout)["cases"][-1]["samples_s"]) == calls
+
+
+def test_the_check_names_the_line_at_which_the_reference_raises(tmp_path):
+    folder = write_double(tmp_path, DOUBLE.replace("return 2 * data", "return 1 / 0"))
+    assert "by zero (reference.py, line 7)" in cli("problems", folder, "--check").stdout
