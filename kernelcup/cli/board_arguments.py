@@ -7,8 +7,9 @@ import typer
 
 from kernelcup import shipped
 from kernelcup.board.database import default_home
+from kernelcup.board.model import Details
 from kernelcup.board.reader import Reader, StoreReader
-from kernelcup.board.store import Store
+from kernelcup.board.store import Store, UnknownEntryError
 from kernelcup.errors import UsageError
 
 ProblemArgument = Annotated[
@@ -59,3 +60,13 @@ def open_reader(
     from kernelcup.board.remote import RemoteReader
 
     return RemoteReader(server, token)
+
+
+def find_details(reader: Reader, entry_id: int, records: bool) -> Details:
+    """The id may be from another board: `make` keeps its own store, and an empty one shows ours."""
+    try:
+        return reader.details(entry_id)
+    except UnknownEntryError as error:
+        others = "KERNELCUP_HOME names another store, and --records reads the shipped results"
+        where = "the shipped records" if records else f"{default_home()}; {others}"
+        raise UsageError(f"{error} in {where}") from None

@@ -51,7 +51,7 @@ def command(
 
         plots.check_path(plot)
     reader = flags.open_reader(server, token, records)
-    sides = [_side(reader, written) for written in (a, b)]
+    sides = [_side(reader, written, records) for written in (a, b)]
     if isinstance(sides[0], Entry) and isinstance(sides[1], Entry) and not rerun:
         runs = comparison.comparable_runs(sides[0], sides[1])
         results, alternated = [run.result for run in runs], runs[0].sitting == runs[1].sitting
@@ -86,9 +86,11 @@ def command(
         raise typer.Exit(1)
 
 
-def _side(reader: Reader, written: str) -> Side:
+def _side(reader: Reader, written: str, records: bool) -> Side:
     is_id = written.isascii() and written.isdigit() and len(written) < 30
-    return reader.details(int(written)).entry if is_id else Submission.read(Path(written))
+    if is_id:
+        return flags.find_details(reader, int(written), records).entry
+    return Submission.read(Path(written))
 
 
 def _label(side: Side) -> str:

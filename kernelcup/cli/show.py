@@ -30,7 +30,7 @@ def command(
     if source and log:
         raise UsageError("give --source or --log, not both")
     reader = flags.open_reader(server, token, records)
-    details = reader.details(entry_id)
+    details = flags.find_details(reader, entry_id, records)
     runs = details.entry.runs
     if as_json:
         print_json(

@@ -111,6 +111,13 @@ def test_bad_usage_is_named(arguments, message):
     assert message in outcome.stderr
 
 
+@pytest.mark.parametrize("arguments", [["show", 2], ["compare", 2, 1]])
+def test_an_unknown_id_says_where_it_was_looked_for(home, arguments):
+    complaint = cli(*arguments).stderr
+    assert f"no submission 2 in {home}" in complaint and "--records" in complaint
+    assert cli(*arguments, "--records").exit_code == 0
+
+
 def test_history_is_in_order_of_submission_with_a_sparkline(store, problem):
     for seconds in (8e-3, 2e-3, 4e-3, 1e-3):
         add(store, problem, "ann", seconds)
