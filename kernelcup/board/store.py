@@ -161,6 +161,14 @@ class Store:
         with self.database.read() as db:
             return [row[0] for row in db.execute(query, {"problem": problem, "user": user})]
 
+    def stored_user(self, name: str) -> str:
+        """The one user who is called so but for letter case or spacing, else the name itself."""
+        name = names.user_name(name, allow_reserved=True)
+        with self.database.read() as db:
+            users = [row[0] for row in db.execute("SELECT DISTINCT user FROM submissions")]
+        alike = [user for user in users if names.folded(user) == names.folded(name)]
+        return alike[0] if len(alike) == 1 else name
+
     def entries(self, ids: list[int], *, secrets: bool = False) -> Iterator[Entry]:
         return (self.entry(entry_id, secrets=secrets) for entry_id in ids)
 

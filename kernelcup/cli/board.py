@@ -11,7 +11,6 @@ from rich.text import Text
 
 from kernelcup.board import ranking
 from kernelcup.board.model import Board, Row, Standings
-from kernelcup.board.names import user_name
 from kernelcup.board.reader import Reader, StoreReader
 from kernelcup.cli import board_arguments as flags
 from kernelcup.cli.arguments import JsonFlag
@@ -92,7 +91,7 @@ def history(
 ) -> None:
     """List entries in the order of their submission, with a sparkline of their scores."""
     reader = flags.local_reader(version=version)
-    name = user and user_name(user, allow_reserved=True)
+    name = user and reader.store.stored_user(user)
     histories = [
         (board, rows)
         for board in reader.boards(problem)[0]

@@ -10,7 +10,6 @@ import typer
 
 from kernelcup.board import sheets, transfer
 from kernelcup.board.database import default_home
-from kernelcup.board.names import user_name
 from kernelcup.board.store import Store
 from kernelcup.cli import board_arguments as flags
 from kernelcup.cli.arguments import JsonFlag
@@ -57,7 +56,7 @@ def command(
     store = reader.store
     with store.database.read():
         ids = store.entry_ids(
-            problem and reader.problem_name(problem), user and user_name(user, allow_reserved=True)
+            problem and reader.problem_name(problem), user and store.stored_user(user)
         )
         rows = sheets.case_rows(store.entries(ids))
         with replacing(output) if output else contextlib.nullcontext(sys.stdout) as out:

@@ -118,6 +118,15 @@ def test_an_unknown_id_says_where_it_was_looked_for(home, arguments):
     assert cli(*arguments, "--records").exit_code == 0
 
 
+def test_a_user_is_found_in_any_letter_case_unless_that_is_ambiguous(store, problem):
+    for user in ("Ann", "bob", "Bob"):
+        add(store, problem, user, 1e-3)
+    for typed, found in {"ann": ["Ann"], "Bob": ["Bob"], "BOB": []}.items():
+        listed = json.loads(cli("history", "--user", typed, "--json").stdout)
+        exported = json.loads(cli("export", "--user", typed).stdout)["submissions"]
+        assert [row["user"] for row in listed] == [each["user"] for each in exported] == found
+
+
 def test_history_is_in_order_of_submission_with_a_sparkline(store, problem):
     for seconds in (8e-3, 2e-3, 4e-3, 1e-3):
         add(store, problem, "ann", seconds)
