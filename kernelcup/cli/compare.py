@@ -17,6 +17,7 @@ from kernelcup.cli import board_arguments as flags
 from kernelcup.cli.board_tables import cell, comparison_view, note
 from kernelcup.cli.terminal import console, live_progress, print_error, print_json
 from kernelcup.errors import UsageError
+from kernelcup.files import check_writable
 from kernelcup.judge import Options, Sampling, Sandbox
 from kernelcup.result import Mode, Result
 from kernelcup.shipped import DEFAULT_PROBLEM
@@ -50,6 +51,7 @@ def command(
         from kernelcup.board import plots
 
         plots.check_path(plot)
+        check_writable(plot)
     reader = flags.open_reader(server, token, records)
     sides = [_side(reader, written, records) for written in (a, b)]
     if isinstance(sides[0], Entry) and isinstance(sides[1], Entry) and not rerun:

@@ -99,7 +99,7 @@ def test_show():
         (["rejudge", "--id", 99], "no submission 99"),
         (["board", "nonesuch"], "unknown problem"),
         (["history", "--plot", "plot.gif"], ".png or .svg"),
-        (["compare", 1, 2, "--plot", "/nonesuch/plot.png"], "cannot write"),
+        (["compare", 1, "absent.py", "--plot", "/nonesuch/plot.png"], "cannot write"),
         (["export", "-o", "/nonesuch/out.csv"], "cannot write"),
         (["board", "--server", "nonsense"], "must start with http"),
     ],
