@@ -10,6 +10,8 @@ def format_time(seconds: float) -> str:
 
 
 def format_ratio(ratio: float) -> str:
+    if ratio < 0.1:  # A starter can be hundreds of times slower than the baseline.
+        return f"{ratio:#.2g}×"
     return f"{ratio:.{0 if ratio >= 100 else 1 if ratio >= 10 else 2}f}×"
 
 

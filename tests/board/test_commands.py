@@ -127,6 +127,12 @@ def test_a_user_is_found_in_any_letter_case_unless_that_is_ambiguous(store, prob
         assert [row["user"] for row in listed] == [each["user"] for each in exported] == found
 
 
+def test_an_entry_far_slower_than_the_baseline_keeps_its_digits(store, problem):
+    add(store, problem, "kernelcup:slow", 1e-3)
+    add(store, problem, "ann", 0.25)
+    assert "0.0040×" in line_with(cli("board").stdout, "ann")
+
+
 def test_history_is_in_order_of_submission_with_a_sparkline(store, problem):
     for seconds in (8e-3, 2e-3, 4e-3, 1e-3):
         add(store, problem, "ann", seconds)
