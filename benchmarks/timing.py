@@ -4,18 +4,14 @@ Run as `python -m benchmarks.timing`. The same operations run plainly, on a side
 graph and in the sandbox, all in one run that alternates their calls.
 """
 
-import contextlib
-import dataclasses
 import functools
 import statistics
-import tempfile
 import time
 from pathlib import Path
 
 from kernelcup import stats
-from kernelcup.judge import Options, Sampling, Sandbox, staging
-from kernelcup.judge.process import show_only
-from kernelcup.judge.remote import Remote
+from kernelcup.judge import Options, Sampling, Sandbox
+from kernelcup.judge.process import judge, show_only
 from kernelcup.problem import load_problem
 from kernelcup.result import Mode, Result
 from kernelcup.spec import Spec, format_spec
@@ -33,19 +29,9 @@ COLUMNS = {
 
 
 def judged() -> dict[str, Result]:
-    """As `kernelcup.judge.process.judge`, but with only one of the runners in the sandbox."""
-    problem = load_problem(PROBE)
-    with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory())).resolve()
-        remotes = []
-        for column, (name, sandbox) in COLUMNS.items():
-            file = Submission.read(PROBE / name)
-            stage = staging.stage(folder / column, problem, file, sandbox is not Sandbox.OFF)
-            remotes.append(Remote(stage, dataclasses.replace(OPTIONS, sandbox=sandbox)))
-            stack.callback(remotes[-1].stop)
-        from kernelcup.judge.run import Run
-
-        results = Run(problem, OPTIONS, lambda step: None).judge(remotes, folder / "problem")
+    files = [Submission.read(PROBE / name) for name, _ in COLUMNS.values()]
+    sandboxes = [sandbox for _, sandbox in COLUMNS.values()]
+    results = judge(load_problem(PROBE), files, OPTIONS, sandboxes=sandboxes)
     for result in results:
         if not result.passed or result.warnings:
             print(result.file, result.status, result.message, *result.warnings, sep="\n  ")

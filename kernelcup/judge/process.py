@@ -1,6 +1,7 @@
 """The judge's process: takes one job from `client.evaluate`, and answers in lines of JSON."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import pickle
@@ -30,16 +31,22 @@ def judge(
     submissions: Sequence[Submission],
     options: Options,
     progress: Callable[[Progress], None] = lambda step: None,
+    *,
+    sandboxes: Sequence[Sandbox] = (),
 ) -> list[Result]:
-    """Judges in this process, on the first device that it can see."""
+    """Judges in this process, on the first device that it can see.
+
+    `sandboxes` gives each submission its own, in place of `options.sandbox`.
+    """
+    sandboxes = sandboxes or [options.sandbox] * len(submissions)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelcup-")))
         folder = folder.resolve()
         remotes = []
-        for index, submission in enumerate(submissions):
-            sandboxed = options.sandbox is not Sandbox.OFF
+        for index, (submission, sandbox) in enumerate(zip(submissions, sandboxes, strict=True)):
+            sandboxed = sandbox is not Sandbox.OFF
             stage = staging.stage(folder / str(index), problem, submission, sandboxed)
-            remotes.append(Remote(stage, options))
+            remotes.append(Remote(stage, dataclasses.replace(options, sandbox=sandbox)))
             stack.callback(remotes[-1].stop)
         # Only now, so that the judge and its runners import torch side by side.
         from kernelcup.judge.run import Run

@@ -6,8 +6,9 @@ import json
 import pytest
 
 from kernelcup.errors import ProblemError, UsageError
-from kernelcup.judge import Options, Sampling, seeds, trial
+from kernelcup.judge import Options, Sampling, Sandbox, seeds, trial
 from kernelcup.judge.plan import SECRET_SWEEP_CASES, plan
+from kernelcup.judge.process import judge
 from kernelcup.judge.reference import load_reference
 from kernelcup.problem import load_problem
 from kernelcup.result import Mode, Result
@@ -166,6 +167,12 @@ def test_nested_inputs_and_a_checker_that_writes_into_them(judge_all, make_probl
     assert [result.message for result in results.values()] == ["", ""]
     assert results["mine"].log == "found\n"
     assert results["snapshot"].library_files == ("__init__.py", "stored/__init__.py", "stored/a.cu")
+
+
+def test_files_of_one_run_may_differ_in_their_sandbox(slow_sine):
+    files = [Submission("a.py", "def custom_kernel(x): return x.sin()")] * 2
+    results = judge(slow_sine, files, Options(Mode.TEST), sandboxes=[Sandbox.OFF, Sandbox.ON])
+    assert [(r.passed, bool(r.isolation)) for r in results] == [(True, False), (True, True)]
 
 
 def test_a_case_that_does_not_fit_names_the_keys(slow_sine, tmp_path):
