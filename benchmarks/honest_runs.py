@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 from kernelcup.judge import Options, Sampling, evaluate, local_devices
+from kernelcup.judge.audit import TOLERANCE_SHARE
 from kernelcup.problem import load_problem
 from kernelcup.result import Mode, Status
 from kernelcup.spec import Spec
@@ -48,8 +49,8 @@ def main() -> None:
     print(f"{results[0].device.name}: {len(judged)} cases, {min(times):.2g} to {max(times):.2g} s")
     print(f"not passed: {[case.message for case in judged if case.status is not Status.PASSED]}")
     print(f"timed by the judge's clock: {len(charged)}")
-    beyond_s = max((case.slack_s or 0) - 0.1 * (case.time_s or 0) for case in judged)
-    print(f"slack: at most {beyond_s * 1e6:.0f} µs + 10%")
+    beyond_s = max((case.slack_s or 0) - TOLERANCE_SHARE * (case.time_s or 0) for case in judged)
+    print(f"slack: at most {beyond_s * 1e6:.0f} µs + {TOLERANCE_SHARE:.0%}")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from kernelcup.result import Device, Status
 
 # The unexplained time that is put down to noise: so many seconds, plus a share of the claim.
 _TOLERANCE_S = {"cuda": 32e-6, "cpu": 3e-3}
-_TOLERANCE_SHARE = 0.05
+TOLERANCE_SHARE = 0.05
 # The host's speed drifts by this much for seconds on end, which is no ground for an accusation.
 _DRIFT_S = 75e-6
 
@@ -43,7 +43,7 @@ class Audit:
 
     @property
     def tolerance_s(self) -> float:
-        return _TOLERANCE_S[self.device_type] + _TOLERANCE_SHARE * self.claimed_s
+        return _TOLERANCE_S[self.device_type] + TOLERANCE_SHARE * self.claimed_s
 
     @property
     def slack_s(self) -> float:
