@@ -47,7 +47,7 @@ class Contestant:
         self._options = options
         self._flush = flush
         self._device_type = "cpu" if flush is None else "cuda"
-        self._max_output_bytes = int(options.limits.output_mb * 1e6)
+        self._output_limit = self._max_output_bytes = int(options.limits.output_mb * 1e6)
         self._shared: dict[str, dict[str, Buffer]] = {"input": {}, "output": {}}
         self._spaces = {"cpu", self._device_type}
         self._collector = Collector(self._shared)
@@ -81,11 +81,15 @@ class Contestant:
         if primer:
             self._make_room("input", primer[1].sizes)
             primer[1].write(self._shared["input"])
+        self._max_output_bytes = self._output_limit
         return self._call("call", packed, primer and primer[0])
 
     def rehearse(self, packed: Packed, outputs: Sequence[tuple[str, int]]) -> Call:
         """The whole protocol around a call that does nothing."""
         self._make_room("input", packed[1].sizes)
+        # The judge chose these outputs, which may be far larger than a submission's may be.
+        asked_bytes = sum(layout.aligned(size) for _, size in outputs)
+        self._max_output_bytes = max(self._output_limit, asked_bytes)
         return self._call("rehearse", packed, outputs)
 
     def library_files(self) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from kernelcup.errors import ProblemError, UsageError
-from kernelcup.judge import Options, Sampling, Sandbox, seeds, trial
+from kernelcup.judge import Limits, Options, Sampling, Sandbox, seeds, trial
 from kernelcup.judge.plan import SECRET_SWEEP_CASES, plan
 from kernelcup.judge.process import judge
 from kernelcup.judge.reference import load_reference
@@ -173,6 +173,16 @@ def test_files_of_one_run_may_differ_in_their_sandbox(slow_sine):
     files = [Submission("a.py", "def custom_kernel(x): return x.sin()")] * 2
     results = judge(slow_sine, files, Options(Mode.TEST), sandboxes=[Sandbox.OFF, Sandbox.ON])
     assert [(r.passed, bool(r.isolation)) for r in results] == [(True, False), (True, True)]
+
+
+def test_a_low_limit_on_output_binds_submissions_and_not_the_calibration(judge_all):
+    files = {
+        "small": "def custom_kernel(x): return x.sin()",
+        "large": "def custom_kernel(x): return x.new_zeros(300_000)",
+    }
+    results = judge_all(files, mode=Mode.BENCHMARK, limits=Limits(output_mb=1))
+    assert results["small"].passed, results["small"].message
+    assert "larger than the limit of 1 MB" in results["large"].message
 
 
 def test_a_case_that_does_not_fit_names_the_keys(slow_sine, tmp_path):
