@@ -79,9 +79,18 @@ def test_the_judge_runs_from_python_as_shown(page, terminal):
     assert terminal.type(Line("python judge_it.py", "")).startswith("passed")
 
 
-@pytest.mark.parametrize("name", ["eigh", "moe_align", "mxfp8", "sdpa"])
-def test_a_kernels_examples_run(name):
-    exec("".join(blocks(f"{name}.md", "python")), {})
+@pytest.mark.parametrize(
+    ("name", "expression", "promised"),
+    [
+        ("eigh", "L.shape, Q.shape", ((8, 100), (8, 100, 100))),
+        ("sdpa", "out.shape", (2, 1, 32, 128)),
+        ("mxfp8", "out.shape, str(out.dtype)", ((16, 6144), "torch.bfloat16")),
+        ("moe_align", "expert_ids.tolist(), int(num_tokens_post_padded)", ([0, 2, 2, -1, -1], 6)),
+    ],
+)
+def test_a_kernels_examples_run(name, expression, promised):
+    exec("".join(blocks(f"{name}.md", "python")), names := {})
+    assert eval(expression, names) == promised
 
 
 def test_the_example_kernel_launches(tmp_path, kernel_device):
