@@ -19,6 +19,15 @@ from kernelcup.result import Mode, Result, Status
 from kernelcup.spec import parse_spec
 from kernelcup.submission import Submission
 
+_LIMIT_FLAGS = {
+    "timeout_s": "--timeout",
+    "memory_mb": "--max-memory",
+    "processes": "--max-processes",
+    "file_mb": "--max-file",
+    "log_mb": "--max-log",
+    "output_mb": "--max-output",
+}
+
 
 def command(
     file: flags.FileArgument = None,
@@ -53,7 +62,7 @@ def command(
     budget: flags.BudgetFlag = Sampling.budget_s,
     precision: flags.PrecisionFlag = Sampling.precision,
     min_calls: flags.MinCallsFlag = Sampling.min_calls,
-    max_calls: flags.MaxCallsFlag = Sampling.max_calls,
+    max_calls: flags.MaxCallsFlag = None,
     timeout: flags.TimeoutFlag = Limits.timeout_s,
     max_memory: flags.MemoryFlag = Limits.memory_mb,
     max_processes: flags.ProcessesFlag = Limits.processes,
@@ -68,7 +77,7 @@ def command(
         seed=seed,
         device=device,
         sandbox=Sandbox.ON if sandbox else Sandbox.OFF,
-        sampling=Sampling(budget, precision, min(min_calls, max_calls), max_calls),
+        sampling=flags.sampling(budget, precision, min_calls, max_calls),
         limits=Limits(timeout, max_memory, max_processes, max_file, max_log, max_output),
     )
     run = functools.partial(run_once, file, problem_name, vs or [], options, as_json)
@@ -96,7 +105,7 @@ def reproduction(problem: Problem, submission: Submission, result: Result, optio
     """The command that makes the first failing call again, on the same input."""
     if not (result.secret and result.secret.failed_case):
         return ""
-    words = [hints.short((submission.folder or Path.cwd()) / submission.name)]
+    words = [hints.short(submission.path or Path(submission.name))]
     built_in = problem.folder.parent == shipped.PROBLEMS
     words += ["-p", problem.name if built_in else hints.short(problem.folder)]
     words += ["--mode", Mode.BENCHMARK if result.status is Status.REJECTED else Mode.TEST]
@@ -104,6 +113,9 @@ def reproduction(problem: Problem, submission: Submission, result: Result, optio
         words += ["--device", options.device]
     if options.sandbox is not Sandbox.OFF:
         words.append("--sandbox")
+    for name, flag in _LIMIT_FLAGS.items():
+        if (limit := getattr(options.limits, name)) != getattr(Limits, name):
+            words += [flag, str(limit)]
     return hints.command("eval", *words, "--case", result.secret.failed_case)
 
 

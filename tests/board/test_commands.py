@@ -99,7 +99,7 @@ def test_show():
         (["rejudge", "--id", 99], "no submission 99"),
         (["board", "nonesuch"], "unknown problem"),
         (["history", "--plot", "plot.gif"], ".png or .svg"),
-        (["compare", 1, 2, "--plot", "/nonesuch/plot.png"], "cannot write"),
+        (["compare", 1, "absent.py", "--plot", "/nonesuch/plot.png"], "cannot write"),
         (["export", "-o", "/nonesuch/out.csv"], "cannot write"),
         (["board", "--server", "nonsense"], "must start with http"),
     ],
@@ -109,6 +109,28 @@ def test_bad_usage_is_named(arguments, message):
     outcome = cli(*arguments)
     assert outcome.exit_code == 2
     assert message in outcome.stderr
+
+
+@pytest.mark.parametrize("arguments", [["show", 2], ["compare", 2, 1]])
+def test_an_unknown_id_says_where_it_was_looked_for(home, arguments):
+    complaint = cli(*arguments).stderr
+    assert f"no submission 2 in {home}" in complaint and "--records" in complaint
+    assert cli(*arguments, "--records").exit_code == 0
+
+
+def test_a_user_is_found_in_any_letter_case_unless_that_is_ambiguous(store, problem):
+    for user in ("Ann", "bob", "Bob"):
+        add(store, problem, user, 1e-3)
+    for typed, found in {"ann": ["Ann"], "Bob": ["Bob"], "BOB": []}.items():
+        listed = json.loads(cli("history", "--user", typed, "--json").stdout)
+        exported = json.loads(cli("export", "--user", typed).stdout)["submissions"]
+        assert [row["user"] for row in listed] == [each["user"] for each in exported] == found
+
+
+def test_an_entry_far_slower_than_the_baseline_keeps_its_digits(store, problem):
+    add(store, problem, "kernelcup:slow", 1e-3)
+    add(store, problem, "ann", 0.25)
+    assert "0.0040×" in line_with(cli("board").stdout, "ann")
 
 
 def test_history_is_in_order_of_submission_with_a_sparkline(store, problem):

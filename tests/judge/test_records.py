@@ -54,6 +54,13 @@ def test_files_may_climb_and_be_renamed_and_still_travel(make_problem, tmp_path)
     assert load_problem(tmp_path / "far" / "toy").version == problem.version
 
 
+def test_a_default_that_comes_from_the_folders_name_travels(make_problem, tmp_path):
+    problem = load_problem(make_problem(TASK, "x = 1").rename(tmp_path / "sort_py"))
+    write_files(tmp_path / "far", problem.portable_files())
+    arrived = load_problem(tmp_path / "far")
+    assert (arrived.seed_bits, arrived.version) == (16, problem.version)
+
+
 @pytest.mark.parametrize(
     ("task", "cause"),
     [
@@ -87,6 +94,7 @@ def test_a_case_survives_its_one_line_form():
     spec = {"n": 3, "p": 1e-3, "case": "dense", "on": False, "word": "no", "m": [1, 2], "x": None}
     assert parse_spec(format_spec(spec)) == spec
     assert parse_spec(" m:(1, 2) ;on: True;") == {"m": [1, 2], "on": True}
+    assert parse_spec("m: (1e-3, 2); p: +1e3") == {"m": [0.001, 2], "p": 1000.0}
 
 
 @pytest.mark.parametrize("text", ["", "n 3", "n:", "n: 1; n: 2", "n: [1", "n: {a: 1}", "n: NaN"])

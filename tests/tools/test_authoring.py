@@ -17,7 +17,8 @@ def test_a_new_problem_passes_its_check_and_nothing_is_overwritten():
     assert checked.exit_code == 0
     assert json.loads(checked.stdout)["cases"][-1]["caught_error"] in (1e-4, 1e-3)
     assert cli("new", "soft").exit_code == 0
-    assert Path("submission.py").read_text() == Path("soft/submission.py").read_text()
+    starter = Path("soft/submission.py").read_text()
+    assert Path("submission.py").read_text() == f"#!POPCORN leaderboard soft\n{starter}"
 
     for path in ("submission.py", "soft/task.yml"):
         Path(path).write_text("mine")
@@ -30,7 +31,7 @@ def test_a_new_problem_passes_its_check_and_nothing_is_overwritten():
 @pytest.mark.parametrize("name", shipped.problem_names())
 def test_a_starter_names_its_problem(name):
     assert cli("new", name.upper(), "-o", "a.py").exit_code == 0
-    assert f"#!POPCORN leaderboard {name}\n" in Path("a.py").read_text()
+    assert Path("a.py").read_text().count(f"#!POPCORN leaderboard {name}\n") == 1
 
 
 @pytest.mark.parametrize("arguments", [[], ["eigh", "--problem", "x"], ["--problem", "Eigh"]])
@@ -80,3 +81,28 @@ def test_watch_runs_again_when_a_neighbour_is_saved(tmp_path, double):
             assert json.loads(watching.stdout.readline())["status"] == "passed"
         finally:
             watching.send_signal(signal.SIGTERM)
+
+
+def test_a_link_stands_for_its_target_under_its_own_name(tmp_path, double):
+    kernel = "import factor\ndef custom_kernel(data): return factor.K * data"
+    decoy = "def custom_kernel(data): return data"
+    files = {"v3.py": kernel, "v3.cu": "", "factor.py": "K = 2", "submission.py": decoy}
+    write(tmp_path / "variants", files)
+    Path("submission.py").symlink_to("variants/v3.py")
+    for command in ("eval", "profile"):
+        found = json.loads(cli(command, "-p", double, "--budget", 0, "--json").stdout)
+        assert (found["file"], found["status"]) == ("submission.py", "passed")
+    packed = json.loads(cli("bundle", "-p", double, "--json").stdout)
+    assert packed["files"] == ["submission.py", "factor.py", "v3.cu"]
+
+
+@pytest.mark.parametrize(("flag", "calls"), [("--min-calls", 210), ("--max-calls", 3)])
+def test_a_bound_on_the_calls_overrules_the_others_default(tmp_path, double, flag, calls):
+    write(tmp_path, {"k.py": "def custom_kernel(data): return 2 * data"})
+    ran = cli("eval", "k.py", "-p", double, "--budget", 0, flag, calls, "--json")
+    assert len(json.loads(ran.stdout)["cases"][-1]["samples_s"]) == calls
+
+
+def test_the_check_names_the_line_at_which_the_reference_raises(tmp_path):
+    folder = write_double(tmp_path, DOUBLE.replace("return 2 * data", "return 1 / 0"))
+    assert "by zero (reference.py, line 7)" in cli("problems", folder, "--check").stdout
