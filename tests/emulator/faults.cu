@@ -27,4 +27,12 @@ extern "C" __global__ void faulty(int fault, float* data) {
     if (t < 32) row[t] = 1;
     data[t] = row[t % 32];
   }
+  if (fault == 12 && t >= 32) {  // reads after it has let the other warp write
+    row[t] = 1;
+    barrier_arrive(1, 64);
+    data[t] = row[t];
+  } else if (fault == 12) {
+    barrier_sync(1, 64);
+    row[t + 32] = 2;
+  }
 }

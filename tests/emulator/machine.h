@@ -48,6 +48,7 @@ void cluster_arrive();
 void cluster_wait();
 
 void poll();      // This thread may be spinning: let all others run first.
+void linger();    // This thread has arrived without waiting: those it lets go may get far ahead.
 void progress();  // This thread wrote something that another may be spinning on.
 [[noreturn]] void fail(const char* format, ...);
 

@@ -1,5 +1,6 @@
 // Runs a grid on one CPU thread. Each CUDA thread is a fiber. A warp runs until all its lanes wait,
 // and a block until all its warps do, which is the widest skew that the hardware could show.
+// A warp that arrives at a barrier without waiting may instead fall behind all those it lets go.
 // Clusters start one after another, and overlap only when those already running spin.
 #include <link.h>
 #include <setjmp.h>
@@ -222,6 +223,16 @@ void retire(Cluster& cluster) {
   for (Block& member : cluster.blocks) spare_stacks.push_back(member.stacks);
 }
 
+// One warp at a time, so that the last to arrive stays behind longest. False if there is none.
+bool resume_lingering(Cluster& cluster) {
+  if (cluster.lingering.empty()) return false;
+  Warp& warp = *cluster.lingering.front();
+  cluster.lingering.erase(cluster.lingering.begin());
+  warp.runnable |= std::exchange(warp.lingering, 0);
+  progress();
+  return true;
+}
+
 void run_grid() {
   static std::vector<int> waiting, ranks;
   arrange(waiting, launch->grid[0] * launch->grid[1] * launch->grid[2] / launch->cluster);
@@ -230,10 +241,13 @@ void run_grid() {
     bool ran = false, spinning = false;
     for (Cluster& cluster : clusters) {
       arrange(ranks, cluster.blocks.size());
+      bool cluster_ran = false;
       for (int rank : ranks) {
-        ran |= run(cluster.blocks[rank]);
+        cluster_ran |= run(cluster.blocks[rank]);
         for (Warp& warp : cluster.blocks[rank].warps) spinning |= warp.polling != 0;
       }
+      ran |= cluster_ran;
+      if (!cluster_ran || spinning) ran |= resume_lingering(cluster);
       if (!cluster.alive) retire(cluster);
     }
     clusters.remove_if([](Cluster& cluster) { return !cluster.alive; });
@@ -362,7 +376,7 @@ int barrier(int id, int threads, bool wait, bool vote) {
   barrier.votes += vote;
   if (wait) barrier.sleepers[self.warp - block->warps.data()] |= 1u << self.lane;
   if (++barrier.arrived == (threads ? threads : block->alive)) release(barrier);
-  if (!wait) return 0;
+  if (!wait) return linger(), 0;
   // Even the last to arrive yields, so that the chosen order of warps holds after each barrier.
   switch_fiber(&self.stack_pointer, scheduler_stack);
   return self.out[0];
@@ -373,6 +387,7 @@ void cluster_arrive() {
   if (extras().cluster_arrivals++ > cluster.phase) fail("two cluster arrivals without a wait");
   ++cluster.arrived;
   release_if_complete(cluster);
+  linger();
 }
 
 void cluster_wait() {
@@ -381,6 +396,14 @@ void cluster_wait() {
 
 void poll() {
   here.thread->warp->polling |= 1u << here.thread->lane;
+  suspend();
+}
+
+void linger() {
+  if (!lanes_descend) return;  // In the random order that is a toss, which a warp shares.
+  Warp& warp = *here.thread->warp;
+  if (!warp.lingering) block->cluster->lingering.push_back(&warp);
+  warp.lingering |= 1u << here.thread->lane;
   suspend();
 }
 

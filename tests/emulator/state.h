@@ -15,7 +15,7 @@ constexpr int POISON = 0xff;  // NaN as fp32, fp16 and bf16
 
 struct Warp {
   Thread lanes[32];
-  unsigned alive, runnable, polling;
+  unsigned alive, runnable, polling, lingering;
   unsigned met;          // lanes waiting in an operation of the whole warp
   Collective operation;  // which one
   unsigned partial[32];  // the mask with which a lane waits in an operation of fewer lanes
@@ -79,6 +79,7 @@ struct Block {
 };
 
 struct Cluster {
+  std::vector<Warp*> lingering;
   std::deque<Block> blocks;
   int alive = 0, arrived = 0;
   unsigned phase = 0;

@@ -51,6 +51,11 @@ def test_a_missing_barrier_shows_in_another_order():
     assert run(11, order="reverse")[32:].isnan().all()
 
 
+def test_a_read_after_an_arrival_shows_in_another_order():
+    assert run(12)[32:].eq(1).all()
+    assert run(12, order="reverse")[32:].eq(2).all()
+
+
 def test_the_emulator_leaves_nothing_patched():
     run(9)
     assert not jit.can_launch(torch.device("cpu"))

@@ -34,7 +34,10 @@ DEVICE void mbarrier_arrive_expect_tx(uint64_t* barrier, uint32_t bytes) {
   emu::mbarrier_update(barrier, emu::here.cluster_rank, 1, bytes);
 }
 
-DEVICE void mbarrier_arrive(uint64_t* barrier) { mbarrier_arrive_expect_tx(barrier, 0); }
+DEVICE void mbarrier_arrive(uint64_t* barrier) {
+  mbarrier_arrive_expect_tx(barrier, 0);
+  emu::linger();
+}
 DEVICE void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
   emu::mbarrier_wait(barrier, parity);
 }

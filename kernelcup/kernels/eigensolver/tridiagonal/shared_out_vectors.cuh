@@ -209,11 +209,13 @@ struct VectorWarp {
 #pragma unroll 1
       for (int k = first; k < first + 16; ++k) start_column(k), finish_column(k, own);
       panel.share_factors(factors, first / 64);
+      // Once we have arrived, the warp with the next band may overwrite this.
+      const float diagonal = s.diagonal[lane % 16];
       cluster_arrive();
       if (team == 0) {
         panel.write_out(out.reflectors + static_cast<int64_t>(first) * out.padded, out.padded);
         if (lane < 16 && (panel.band(0) == first / 64 || panel.band(PASSES - 1) == first / 64)) {
-          out.diagonal[first + lane] = s.diagonal[lane];
+          out.diagonal[first + lane] = diagonal;
           out.taus[first + lane] = own.tau, out.offdiagonal[first + lane] = own.offdiagonal;
         }
       }
