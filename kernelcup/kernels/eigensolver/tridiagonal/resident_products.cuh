@@ -71,9 +71,10 @@ struct StripProducts {
   const int warp, panel;
   const uint8_t *const operands, *const rows;  // this lane's rows for ldmatrix, but for a constant
   uint32_t* const mirrored;
-  uint32_t down[SLOTS][2];  // v in rows g and g + 8, twice
-  uint32_t turned[2];       // the last strip's partial sums, on their way to `totals`
-  float totals[4];          // of four strips, one for each lane of a quad
+  const uint32_t eighth;  // of the warp, in which this lane is
+  uint32_t down[SLOTS];   // the rest in rows g and g + 8, scaled
+  uint32_t turned[2];     // the last strip's partial sums, on their way to `totals`
+  float totals[4];        // of four strips, one for each lane of a quad
 
   DEVICE bool has(int slot, int column) const {
     return slot > column / ROW_WARPS || (slot == column / ROW_WARPS && warp > column % ROW_WARPS);
@@ -97,7 +98,7 @@ struct StripProducts {
   template <int COLUMN>
   DEVICE void total(bool is_last) {
     if (COLUMN % 4 == 3) totals[0] = totals[1] = totals[2] = totals[3] = 0.f;
-    mma_f16_k8(totals, turned, opaque(threadIdx.x % 32 / 8) == COLUMN % 4 ? HALF_ONES : 0u);
+    mma_f16_k8(totals, turned, opaque(eighth) == COLUMN % 4 ? HALF_ONES : 0u);
     if (is_last || COLUMN % 4 == 0) mirrored[COLUMN / 4 * 32] = pack_half2(totals[0], totals[2]);
   }
 
@@ -113,7 +114,7 @@ struct StripProducts {
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter)
         partial[quarter / 2] =
-            fma_half2(tile[quarter], down[slot][quarter % 2], partial[quarter / 2]);
+            fma_half2(tile[quarter], twice_half(down[slot], quarter % 2), partial[quarter / 2]);
     }
     if constexpr (COLUMN + 1 < STRIPS) total<COLUMN + 1>(false);
     turned[0] = movmatrix(partial[0]), turned[1] = movmatrix(partial[1]);
@@ -123,42 +124,29 @@ struct StripProducts {
     total<COLUMN>(true);
   }
 
-  // `own_v` is v in this thread's two rows. Being under 1, it can't make a partial sum overflow.
-  DEVICE void multiply(uint32_t own_v) {
+  // `scale`, twice, takes the warp's rows of the rest under 1, so that no sum can overflow.
+  DEVICE void multiply(const uint8_t* own_rest, uint32_t scale) {
     Strip first = {};
+    ldmatrix_trans(down, own_rest);
     read<STRIPS - 1>(first, first);
 #pragma unroll
-    for (int slot = FIRST_SLOT; slot < SLOTS; ++slot) {
-      const uint32_t pair = __shfl_sync(FULL_WARP, own_v, slot, 4);
-      down[slot][0] = __byte_perm(pair, 0, 0x1010), down[slot][1] = __byte_perm(pair, 0, 0x3232);
-    }
+    for (int slot = FIRST_SLOT; slot < SLOTS; ++slot) down[slot] = mul_half2(down[slot], scale);
     multiply_from<STRIPS - 1>(first);
   }
 };
 
-template <int FIRST_SLOT>
-DEVICE void multiply_strips(const RowTiles& tiles, const uint8_t* operands, RowSums& sums,
-                            int panel, uint32_t own_v) {
-  Storage& s = tiles.s;
-  StripProducts<FIRST_SLOT>{sums,
-                            tiles.warp,
-                            panel,
-                            operands,
-                            s.strips + opaque(tiles.warp * TILE_BYTES + lane_offset()),
-                            s.mirrored[tiles.warp] + threadIdx.x % 32}
-      .multiply(own_v);
-}
-
 // What all the warps' strips add to A·v in this thread's two rows. One mma sums the eight warps'
 // pairs, for both of the slots that have any.
-DEVICE float2 mirrored_products(const Storage& s, int warp) {
-  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+DEVICE float2 mirrored_products(const Storage& s, int warp, uint32_t lane, float v_scale) {
+  const int g = lane / 4, t = lane % 4;
   const uint32_t* const first = s.mirrored[t] + warp / 4 * 32 + 4 * g + warp % 4;
   Tile pairs;
 #pragma unroll
   for (int i = 0; i < 4; ++i) pairs[i] = first[i / 2 * 4 * MIRRORED_PITCH + i % 2 * 64];
-  const uint32_t pick = g < 4 ? HALF_ONE << 16 * (g % 2) : 0;
+  const float2 units = *reinterpret_cast<const float2*>(s.units[t]);
+  const uint32_t factors = pack_half2(v_scale * units.x, v_scale * units.y);
+  const uint32_t pick = g >= 4 ? 0x4444 : g % 2 ? 0x1044 : 0x4410;
   float sums[4] = {};
-  mma_f16(sums, pairs, pick, pick);
+  mma_f16(sums, pairs, __byte_perm(factors, 0, pick), __byte_perm(factors >> 16, 0, pick));
   return t % 2 ? make_float2(sums[2], sums[3]) : make_float2(sums[0], sums[1]);
 }

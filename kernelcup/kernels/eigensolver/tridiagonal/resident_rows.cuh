@@ -11,6 +11,7 @@ struct RowWarp {
   const int own_tile = warp + ROW_WARPS * slot_of_lane;  // this thread has its rows g and g + 8
   const int in_operands = kept(operands_offset()),
             own_operand = kept(vector_offset(own_tile) + 2 * g);
+  const int own_lane = kept(threadIdx.x % 32);
   float rest[2];
 
   DEVICE void load(const uint4* packed, int first) {
@@ -35,23 +36,48 @@ struct RowWarp {
     rest[0] = unpack_half2(pair).x, rest[1] = unpack_half2(pair).y;
   }
 
-  // Leaves A·rest and column k + 1 in `product`, as an mma does, but for `mirrored_products`.
-  // Returns this thread's share of restᵀ·A·rest.
   template <int FIRST_SLOT, bool WITH_STRIPS>
-  DEVICE float multiply(float (&product)[4], int panel, int j) const {
-    const uint8_t* const operands = s.strips + opaque(in_operands);
+  DEVICE void multiply_whole_tiles(float (&product)[4], const uint8_t* operands, int panel) const {
     RowSums sums = {};
     multiply_held<FIRST_SLOT, !WITH_STRIPS>(tiles, operands, sums, panel);
     if constexpr (WITH_STRIPS) multiply_diagonal<FIRST_SLOT>(tiles, operands, sums);
-    keep_own<FIRST_SLOT>(product, sums);
-    const float on_diagonal = rest[0] * product[0] + rest[1] * product[2];
-    if constexpr (!WITH_STRIPS) return on_diagonal;
-    mbarrier_wait(&s.reflector_formed, j % 2);
-    const float scale = s.reflector.scale;
-    multiply_strips<FIRST_SLOT>(tiles, operands, sums, panel,
-                                pack_half2(scale * rest[0], scale * rest[1]));
-    keep_own<FIRST_SLOT>(product, sums);
-    return 2.f * (rest[0] * product[0] + rest[1] * product[2]) - on_diagonal;
+    keep_own<FIRST_SLOT>(product, sums, own_lane);
+  }
+
+  template <int FIRST_SLOT>
+  DEVICE void multiply_strips(float (&product)[4], const uint8_t* operands, int panel) const {
+    const uint32_t lane = opaque(own_lane);
+    // A power of two above the warp's rest, whose inverse fp16 can hold. The reflector's scale
+    // would do too, but it comes late.
+    const float largest = fmaxf(fmaxf(fabsf(rest[0]), fabsf(rest[1])), 0x1p-16f);
+    const uint32_t exponent = __reduce_max_sync(FULL_WARP, __float_as_uint(largest) >> 23) + 1;
+    if (lane == 0) s.units[warp % 4][warp / 4] = __uint_as_float(exponent << 23);
+    const uint32_t inverse_twice = (127 + 15 - exponent) * 0x04000400u;
+    RowSums sums = {};
+    StripProducts<FIRST_SLOT>{sums,
+                              warp,
+                              panel,
+                              operands,
+                              s.strips + warp * TILE_BYTES + 16 * lane,
+                              s.mirrored[warp] + lane,
+                              lane / 8}
+        .multiply(s.operands[0] + 32 * warp + lane / 8 * vector_offset(ROW_WARPS) + lane % 2 * 16,
+                  inverse_twice);
+    keep_own<FIRST_SLOT>(product, sums, lane);
+  }
+
+  // Leaves A·rest and column k + 1 in `product`, as an mma does, but for `mirrored_products`.
+  // Returns this thread's share of restᵀ·A·rest.
+  template <int FIRST_SLOT, bool WITH_STRIPS>
+  DEVICE float multiply(float (&product)[4], int panel) const {
+    const uint8_t* const operands = s.strips + opaque(in_operands);
+    multiply_whole_tiles<FIRST_SLOT, WITH_STRIPS>(product, operands, panel);
+    if constexpr (!WITH_STRIPS) return rest[0] * product[0] + rest[1] * product[2];
+    float of_strips[4];  // These count twice, once for their mirror image.
+    multiply_strips<FIRST_SLOT>(of_strips, operands, panel);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) product[i] += of_strips[i];
+    return rest[0] * (product[0] + of_strips[0]) + rest[1] * (product[2] + of_strips[2]);
   }
 
   DEVICE static float sum_of_warps(const float4 (&shares)[2]) {
@@ -61,7 +87,7 @@ struct RowWarp {
 
   template <int FIRST_SLOT, bool WITH_STRIPS>
   DEVICE void reduce_panel(int panel) {
-    const int lane = kept(threadIdx.x % 32);
+    const int lane = own_lane;
     const int in_tiles = kept(warp * TILE_BYTES + lane_offset());
     const int in_v_tiles = kept(in_tiles + panel_offset(panel));
     const uint16_t* const coefficients = s.coefficients.rows[0];
@@ -74,7 +100,7 @@ struct RowWarp {
 #pragma unroll 1
     for (int j = 0; j < 16; ++j, --below) {
       float product[4], shares[1 + WITH_STRIPS];
-      shares[0] = multiply<FIRST_SLOT, WITH_STRIPS>(product, panel, j);
+      shares[0] = multiply<FIRST_SLOT, WITH_STRIPS>(product, panel);
       // Row k + 1 has only part of its product yet, but the column is its mirror image.
       if constexpr (WITH_STRIPS) shares[1] = rest[0] * product[1] + rest[1] * product[3];
       watch.lap(panel, 0);
@@ -106,9 +132,9 @@ struct RowWarp {
       const RankTwo two =
           make_rank_two(h, rest_a_rest, a_rest_lead, lead_row.y, pending_scalars(left, right));
       float pending[4];
-      pending_updates<FIRST_SLOT>(pending, right, v_tiles, w_tiles);
+      pending_updates<FIRST_SLOT>(pending, right, v_tiles, w_tiles, lane);
       if constexpr (FIRST_SLOT < 2) {
-        const float2 mirrored = mirrored_products(s, warp);
+        const float2 mirrored = mirrored_products(s, warp, opaque(lane), h.scale);
         pending[0] -= mirrored.x, pending[2] -= mirrored.y;
       }
 

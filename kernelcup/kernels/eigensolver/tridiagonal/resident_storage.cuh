@@ -36,9 +36,10 @@ struct Storage {
   float4 lead_a_rest[ROW_WARPS / 4];  // likewise, of row k + 1 of A·rest
   Reflector reflector;
   uint64_t reflector_formed;
-  float2 lead_row;  // both products in row k + 1
-  float top[2];     // the column's diagonal element, and its head
-  // Each row warp's sums down its strips, times v: [strip / 4][g][strip % 4], rows g and g + 8.
+  float2 lead_row;                           // both products in row k + 1
+  float top[2];                              // the column's diagonal element, and its head
+  alignas(8) float units[ROW_WARPS / 2][2];  // what 1 stands for in each warp's `mirrored`
+  // Each row warp's sums down its strips: [strip / 4][g][strip % 4], rows g and g + 8.
   uint32_t mirrored[ROW_WARPS][MIRRORED_PITCH];
 };
 
