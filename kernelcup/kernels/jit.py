@@ -64,11 +64,15 @@ def can_launch(device: torch.device) -> bool:
 
 def argument_code(kind: type) -> str:
     """The `struct` code by which an argument of this Python type reaches a kernel."""
-    if kind is type(None) or issubclass(kind, torch.Tensor):
+    if _is_address(kind):
         return "Q"
     if kind not in _VALUE_CODES:
         raise TypeError(f"a kernel cannot take an argument of type {kind.__name__}")
     return _VALUE_CODES[kind]
+
+
+def _is_address(kind: type) -> bool:
+    return kind is type(None) or issubclass(kind, torch.Tensor)
 
 
 def three_dims(dim: Dim) -> tuple[int, ...]:
@@ -101,10 +105,12 @@ class Kernel:
         """
         device = torch._C._cuda_getDevice()
         stream = torch._C._cuda_getCurrentRawStream(device)
-        config, function, fill, pointers = self._plan(
+        config, function, fill, pointers, addresses = self._plan(
             device, stream, grid, block, shared, cluster, cooperative, overlap, *map(type, args)
         )
-        values = [0 if a is None else a.data_ptr() if hasattr(a, "data_ptr") else a for a in args]
+        values: list[Any] = list(args)
+        for i in addresses:
+            values[i] = 0 if values[i] is None else values[i].data_ptr()
         with self._lock:  # The driver reads the slots without the GIL.
             fill(*values)
             (status,) = driver.cuLaunchKernelEx(config, function, pointers, 0)
@@ -159,7 +165,8 @@ class Kernel:
         for i, size in enumerate(sizes):
             slots[i] = values + struct.calcsize("".join(codes[: i + 1])) - size
         fill = functools.partial(pack.pack_into, slots, 8 * len(codes))
-        return _config(*key[:7]), function, fill, ctypes.addressof(slots)
+        addresses = [i for i, kind in enumerate(key[7:]) if _is_address(kind)]
+        return _config(*key[:7]), function, fill, ctypes.addressof(slots), addresses
 
 
 def _config(

@@ -63,7 +63,8 @@ def replayed(phases: Phases, a: Tensor, *options: str, finish: Callable[..., Ans
     """
     if not suits(a):
         return finish(*phases(a, *options))
-    key = (phases, options, a.shape, a.device, torch.cuda.current_stream().cuda_stream)
+    device = a.get_device()
+    key = (phases, options, a.shape, device, torch._C._cuda_getCurrentRawStream(device))
     with _lock:
         if key not in _recordings:
             _recordings[key] = _Recording()

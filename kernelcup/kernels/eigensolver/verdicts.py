@@ -21,12 +21,14 @@ class Verdicts:
             self._written.record()
 
     def read(self) -> NDArray[np.bool_]:
+        flags = self.flags.numpy()  # Once the wait is over, the card may soon run out of work.
         self._wait()
-        return self.flags.numpy()
+        return flags
 
     def _wait(self) -> None:
         if self._written:
             self._written.synchronize()
+            self._written = None
 
     # After an error nobody reads, and the memory must not be reused before the kernel has run.
     __del__ = _wait
