@@ -11,15 +11,14 @@ Nothing is taken on trust. Each matrix's answer is measured against the gates of
 """
 
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver.involution import plain
+from kernelcup.kernels.eigensolver.involution.question import Question
 from kernelcup.kernels.eigensolver.pipeline import SCRATCH_BYTES, SCRATCH_INPUTS
-from kernelcup.kernels.eigensolver.verdicts import Verdicts
 
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -27,18 +26,12 @@ Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 LEAST_ORDER = 128
 # Under this batch·n³, the general solver is too quick to pay for the wait after a `Question`.
 LEAST_WORK = 2**34
-# The short cut runs on the whole batch, so it loses when many matrices must be solved again.
-LEAST_SHARE = 2 / 3
-# A row of an involution has length 1. This is far above rounding, and about what the gates allow.
-LENGTH_TOLERANCE = 2e-3
 # The share of each gate that an accepted answer may use; the rest covers the test's own rounding.
 ACCEPTED_SHARE = 0.75
 
 # The kernels pad to whole tiles. With the general solver's head start, they hold this many such
 # batches in fp32, which for some orders is more scratch memory than we promise.
 _PADDING, _PADDED_COPIES = 128, 4.3
-
-_UNIT_ROWS = Path(__file__).with_name("unit_rows.cu")
 
 
 def worth_asking(a: Tensor) -> bool:
@@ -50,21 +43,6 @@ def worth_asking(a: Tensor) -> bool:
     if _PADDED_COPIES * padded_bytes > SCRATCH_INPUTS * a.nbytes + SCRATCH_BYTES:
         return False
     return not (a.is_cuda and torch.cuda.is_current_stream_capturing())
-
-
-class Question:
-    """Starts to find out whether most of contiguous fp32 `a` may be involutions."""
-
-    def __init__(self, a: Tensor) -> None:
-        self._for_host = Verdicts(a[:1])
-        self.answer = a.new_empty(1, dtype=torch.bool)  # for kernels, which need not wait for us
-        criteria = (*a.shape[:2], LENGTH_TOLERANCE, LEAST_SHARE)
-        kernel = jit.load(_UNIT_ROWS, "unit_rows")
-        kernel.launch(1, 1024, a, *criteria, self._for_host.flags, self.answer)
-        self._for_host.expect()
-
-    def wait(self) -> bool:
-        return bool(self._for_host.read()[0])
 
 
 def likely(a: Tensor) -> bool:

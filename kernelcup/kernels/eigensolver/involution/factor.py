@@ -13,12 +13,11 @@ import triton.language as tl
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver.involution.tiles import (
-    BLOCK,
-    TILE,
-    precise_dot,
-    tile,
-    triangle_place,
+from kernelcup.kernels.eigensolver.clear import zeros
+from kernelcup.kernels.eigensolver.involution.tiles import BLOCK, TILE, precise_dot, tile
+
+_ROUND, _FACTOR_DIAGONAL = (
+    Path(__file__).with_name(f"{name}.cu") for name in ("round_and_mirror", "factor_diagonal")
 )
 
 
@@ -31,20 +30,6 @@ def _symmetric_block(a: tl.tensor, n: int, row: int, column: int) -> tl.tensor:
         block = tl.where(i < j, tl.trans(block), block)
         block = tl.where((i == j) & (i >= n), 1, block)
     return block
-
-
-@triton.jit
-def _pack(a: tl.tensor, packed: tl.tensor, sums: tl.tensor, n: int, size: int) -> None:
-    matrix, i, j = triangle_place(size // BLOCK)
-    row, column = i * BLOCK, j * BLOCK
-    block = _symmetric_block(a + matrix * n * n, n, row, column)
-    packed += matrix * size * size
-    sums += matrix * size + tl.arange(0, BLOCK)
-    tl.store(packed + tile(row, column, size, BLOCK, BLOCK), block.to(tl.float16))
-    tl.atomic_add(sums + column, tl.sum(tl.abs(block), 0), sem="relaxed")
-    if i != j:
-        tl.store(packed + tile(column, row, size, BLOCK, BLOCK), tl.trans(block.to(tl.float16)))
-        tl.atomic_add(sums + row, tl.sum(tl.abs(block), 1), sem="relaxed")
 
 
 @triton.jit
@@ -87,14 +72,16 @@ def _panel(
 def factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The padded fp16 matrix, its 1-norm by column, the reflectors C + √2·I, and the signs."""
     batch, n, _ = a.shape
-    size, width = triton.cdiv(n, TILE.value) * TILE.value, BLOCK.value
+    size, width = n + -n % TILE.value, BLOCK.value
     count = size // width
-    packed, v = (a.new_empty(batch, size, size, dtype=torch.float16) for _ in range(2))
-    sums, signs = a.new_zeros(batch, size), a.new_empty(batch, size)
-    blocks = a.new_empty(batch, width, width)
-    factor_diagonal = jit.load(Path(__file__).with_name("factor_diagonal.cu"), "factor_diagonal")
+    packed = a.new_empty(batch, size, size, dtype=torch.float16)
+    sums = zeros(a, batch, size, dtype=torch.float32)
+    kernel = jit.load(_ROUND, "round_and_mirror")
+    kernel.launch(batch * count * (count + 1) // 2, 256, a, packed, sums, n, size)
 
-    _pack[(batch * count * (count + 1) // 2,)](a, packed, sums, n, size)
+    v, signs = torch.empty_like(packed), a.new_empty(batch, size)
+    blocks = a.new_empty(batch, width, width)
+    factor_diagonal = jit.load(_FACTOR_DIAGONAL, "factor_diagonal")
     for start in range(0, size, width):
         _diagonal[(batch,)](a, v, signs, blocks, n, size, start)
         factor_diagonal.launch(batch, 2 * width, blocks, v, signs, size, start)

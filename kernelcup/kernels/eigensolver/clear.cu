@@ -1,0 +1,7 @@
+// Fills memory with zeros, a word to a thread.
+#include "common.cuh"
+
+extern "C" __global__ void __launch_bounds__(256) clear(uint32_t* words, int count) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < count) words[i] = 0;
+}
