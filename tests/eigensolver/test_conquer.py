@@ -75,19 +75,21 @@ def test_hard_spectra(solver, n, precision, kernel_device):
 
 @pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
 @pytest.mark.parametrize(
-    ("n", "precision", "span", "log_teams", "name"),
+    ("n", "precision", "cluster", "log_teams", "name"),
     [
-        (257, "high", 128, 2, "cluster_at_the_tear"),
-        (300, "high", 512, 5, "glued_wilkinson_1e-3"),
-        (390, "fast", 128, 5, "noise_tail"),
-        (520, "fast", 256, 3, "reduced_gaussian"),
-        (1030, "fast", 512, 1, "noise_tail"),
+        (257, "high", 4, 2, "cluster_at_the_tear"),
+        (300, "high", 1, 5, "glued_wilkinson_1e-3"),
+        (390, "fast", 8, 5, "noise_tail"),
+        (520, "high", 2, 3, "reduced_gaussian"),
+        (600, "fast", 1, 5, "cluster_at_the_tear"),
+        (1030, "fast", 2, 1, "noise_tail"),
     ],
 )
 def test_every_way_to_share_out_a_join_agrees_with_the_plain_twin(
-    n, precision, span, log_teams, name, kernel_device, monkeypatch
+    n, precision, cluster, log_teams, name, kernel_device, monkeypatch
 ):
-    monkeypatch.setattr(tree, "choose_span", lambda *_: span)
+    choice = tree.choose_cluster(1, sm_count=cluster + 1)
+    monkeypatch.setattr(tree, "choose_cluster", lambda *_: choice)
     monkeypatch.setattr(tree, "choose_log_teams", lambda *_: log_teams)
     d, e = bands(n, kernel_device, [name])
     values, vectors = conquer.solve_tridiagonal(d, e, precision)
@@ -95,6 +97,23 @@ def test_every_way_to_share_out_a_join_agrees_with_the_plain_twin(
     twin_values, twin_vectors = plain.solve_tridiagonal(d, e, precision)
     check(d, e, twin_values, twin_vectors, precision)
     assert (values - twin_values).abs().max() <= 1e-5 * values.abs().max()
+
+
+@pytest.mark.parametrize("factor", [2.0**-6, 2.0**6, torch.nan])
+def test_the_first_rows_can_be_solved_before_the_others_are_known(kernel_device, factor):
+    d, e = bands(600, kernel_device, ["reduced_gaussian"])
+    d[:, 512:] *= factor
+    e[:, 512:] *= factor
+    given = [torch.cat([x[:, :512], x[:, 512:] * torch.nan], dim=1) for x in (d, e)]
+    solver = conquer.Solver(*given, "fast", known=530)
+    solver.begin()
+    given[0].copy_(d)
+    given[1].copy_(e)
+    values, vectors = solver.finish()
+    if d.isnan().any():
+        assert values.isnan().all()
+    else:
+        check(d, e, values, vectors, "fast")
 
 
 @pytest.mark.parametrize("kernel_device", [{"limits": replace(H100, sm_count=1)}], indirect=True)

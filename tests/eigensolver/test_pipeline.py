@@ -84,6 +84,26 @@ def test_high_beyond_one_cluster_is_accurate_and_repeats_to_the_bit(batch, n):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("batch", "n", "precision"),
+    [
+        *(
+            (*shape, "fast")
+            for shape in [(40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048), (1, 4096)]
+        ),
+        *((*shape, "high") for shape in [(70, 512), (16, 1024), (4, 1500)]),
+    ],
+)
+def test_many_calls_give_the_same_bits(batch, n, precision):
+    """A race may strike once in a hundred calls, and too lightly for the gates to see."""
+    a = reference.generate_input(batch=batch, n=n, cond=1, seed=1)
+    values, vectors = pipeline.solve(a, precision)
+    for _ in range(300):
+        again = pipeline.solve(a, precision)
+        assert torch.equal(again[0], values) and torch.equal(again[1], vectors)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("n", [100, 353])
 def test_replayed_results_belong_to_their_own_call(n):
     batches = [families(n, "cuda", case, "dense") for case in ("band", "psd", "repeated", "mixed")]

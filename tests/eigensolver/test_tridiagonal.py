@@ -7,9 +7,12 @@ from kernelcup.kernels.eigensolver import tridiagonal
 from kernelcup.kernels.eigensolver.plain import tridiagonal as plain
 from kernelcup.kernels.eigensolver.tridiagonal import Stage, clusters, tiled
 from tests.eigensolver.hard_matrices import hard_batch, lower_only
-from tests.emulator import ORDERS
+from tests.emulator import ORDERS, emulated
 
 SHUFFLED = pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
+IN_EVERY_ORDER = pytest.mark.parametrize(
+    "kernel_device", [{"order": order} for order in ORDERS], indirect=True
+)
 KERNELS = {torch.float16: tridiagonal.reduce_in_half, torch.float32: tridiagonal.reduce_in_single}
 PAIRS = [Stage(2, 1, 512)]
 BACKWARD_ERRORS = {torch.float16: 2.5e-3, torch.float32: 3e-6}
@@ -73,6 +76,20 @@ def test_clusters_in_fp16(kernel_device, n, stages):
     assert backward_errors(a, reduction).max() < 2.5e-3
 
 
+def test_the_order_of_a_clusters_warps_changes_no_bit():
+    """Column 32 starts a new band in the same block, and its warp may overtake the last band's."""
+    a = family(650, "band")
+
+    def first_columns(**options):
+        with emulated(**options):
+            reduction = tridiagonal.begin(a, stages=[Stage(2, 1, 576)]).reduction
+        return torch.cat([part[0, :96].flatten() for part in reduction[:4]])
+
+    expected = first_columns()
+    for seed in range(5):
+        assert torch.equal(first_columns(order="random", seed=seed), expected)
+
+
 def test_every_plan_fits_the_kernel_and_the_card():
     resident = {1: 132, 2: 66, 3: 39, 4: 30, 6: 17, 8: 15, 12: 7, 16: 7}  # of one H100
     for batch in [*range(1, 70), 10000]:
@@ -96,19 +113,19 @@ def test_a_diagonal_that_belies_the_largest_entry(kernel_device):
 
 
 @SHUFFLED
-@pytest.mark.parametrize("n", [113, 192, 290])
+@pytest.mark.parametrize("n", [113, 192])
 def test_registers_in_fp32(kernel_device, n):
     a = family(n)
     assert backward_errors(a, tridiagonal.reduce_in_single(a.to(kernel_device))).max() < 3e-6
 
 
-@SHUFFLED
-def test_shared_memory_in_fp32(kernel_device, monkeypatch):
-    """The largest frame's code, on a frame that the emulator can afford."""
-    monkeypatch.setattr(tridiagonal, "_STAGES", ((112, 1, 0), (160, 2, 112)))
-    monkeypatch.setattr(tridiagonal, "_SPILLED_COLUMNS", {160: 5})
-    a = family(151)
-    assert backward_errors(a, tridiagonal.reduce_in_single(a.to(kernel_device))).max() < 3e-6
+@IN_EVERY_ORDER
+@pytest.mark.parametrize(("n", "cluster"), [(193, 8), (384, 1), (331, 2), (388, 4)])
+def test_tiles_in_a_cluster(kernel_device, monkeypatch, n, cluster):
+    monkeypatch.setattr(tiled, "choose_cluster", lambda *_: (cluster, tiled.LAST_SIZE))
+    a = family(n)
+    reduction = tridiagonal.reduce_in_single(lower_only(a).to(kernel_device))
+    assert backward_errors(a, reduction).max() < 3e-6
 
 
 @pytest.mark.parametrize(
@@ -116,25 +133,25 @@ def test_shared_memory_in_fp32(kernel_device, monkeypatch):
     [{"order": order, "limits": jit.DeviceLimits(12, 232448, (9, 0))} for order in ORDERS],
     indirect=True,
 )
-def test_tiles_in_fp32(kernel_device, monkeypatch):
+def test_tiles_on_a_grid_and_then_in_clusters(kernel_device, monkeypatch):
     """Three matrices go in two rounds, and one that is not finite holds up none."""
-    monkeypatch.setattr(tridiagonal, "_STAGES", tridiagonal._STAGES[:2])
-    a = family(263, batch=3)
+    monkeypatch.setattr(tiled, "_SIDES", {1: 4})
+    a = family(327, batch=3)
     a[1, 200, 7] = torch.inf
     reduction = tridiagonal.reduce_in_single(lower_only(a).to(kernel_device))
-    assert reduction.diagonal[1, :263].isnan().all()
+    assert reduction.diagonal[1, :327].isnan().all()
     assert backward_errors(a[::2], [part[::2] for part in reduction]).max() < 3e-6
 
 
 def test_tiles_beyond_the_registers_and_shared_memory(kernel_device, monkeypatch):
     """24 blocks' registers hold 192 of the 300 tiles."""
     monkeypatch.setattr(tiled, "choose_team", lambda *_: (24, 1))
-    monkeypatch.setattr(tiled, "_SHARED_TILES", 2)
+    monkeypatch.setattr(tiled, "_IN_SHARED", 2)
     n, remaining = 1477, 1472
     a = family(n)
     scales, results = torch.zeros(1), [torch.zeros(1, 1504, 1504), *torch.zeros(3, 1, 1504)]
     given = [x.to(kernel_device) for x in (a.abs().amax((1, 2)), scales, *results)]
-    remainder = tiled.shrink(lower_only(a).to(kernel_device), remaining, *given).cpu()
+    remainder = tiled.shrink_on_grid(lower_only(a).to(kernel_device), remaining, *given).cpu()
     scale, reflectors, taus, diagonal, offdiagonal = (x[0].double().cpu() for x in given[1:])
     expected = scale * a[0].double()
     for k in range(n - remaining):

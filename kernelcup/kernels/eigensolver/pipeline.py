@@ -7,12 +7,12 @@ the residual of each matrix for which that may be too rough, and solves the fail
 import functools
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import back, cusolver, replay, tridiagonal
-from kernelcup.kernels.eigensolver.conquer import solve_tridiagonal
+from kernelcup.kernels.eigensolver import back, conquer, cusolver, replay, tridiagonal
 from kernelcup.kernels.eigensolver.verdicts import Verdicts
 
 # The gates narrow with n, and below this fp16 fails them too often to be worth a try.
@@ -34,11 +34,12 @@ HeadStart = tridiagonal.Begun | None
 
 def supports(a: Tensor, precision: str) -> bool:
     """Whether `solve` takes this [batch, n, n] on its device, now."""
-    if not jit.can_launch(a.device) or jit.device_limits(a.device).capability != (9, 0):
+    device, n = a.device, a.shape[-1]
+    if n <= 32 or not jit.can_launch(device) or jit.device_limits(device).capability != (9, 0):
         return False
-    if precision == "fast" and not _capturing(a):
-        return 32 < a.shape[-1] <= tridiagonal.LARGEST_HALF
-    return 32 < a.shape[-1] <= tridiagonal.largest_single(a.device)
+    if n <= tridiagonal.largest_single(device):
+        return True
+    return n <= tridiagonal.LARGEST_HALF and precision == "fast" and not _capturing(a)
 
 
 def head_start(a: Tensor, unless: Tensor) -> HeadStart:
@@ -71,11 +72,9 @@ def solve(a: Tensor, precision: str, head: HeadStart = None) -> tuple[Tensor, Te
 def in_single(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     """L and Q with fp32 storage. `precision` is the tridiagonal solver's."""
     room = SCRATCH_INPUTS * a.nbytes + SCRATCH_BYTES
-    if len(a) == 1 or _single_scratch(a) <= room:
-        keep = Tensor.clone if replay.suits(a) else lambda tensor: tensor
-        return replay.replayed(
-            _single_phases, a, precision, finish=lambda values, q: (keep(values), keep(q))
-        )
+    if _single_scratch(a) <= room or len(a) == 1:
+        finish = functools.partial(_finish_single, a)
+        return replay.replayed(_single_phases, a, precision, finish=finish)
     # Padding swells this batch, so it goes in equal parts, which one graph can serve.
     values, vectors = a.new_empty(a.shape[:2]), torch.empty_like(a).mT
     room -= values.nbytes + vectors.nbytes
@@ -83,7 +82,7 @@ def in_single(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     step = next((step for step in steps if _single_scratch(a[:step]) <= room), 1)
     for start in range(0, len(a), step):
         part = slice(min(start, len(a) - step), start + step)
-        deliver = functools.partial(_copy_into, values[part], vectors[part])
+        deliver = functools.partial(_finish_part, a[part], values[part], vectors[part])
         replay.replayed(_single_phases, a[part], precision, finish=deliver)
     return values, vectors
 
@@ -103,16 +102,23 @@ def _single_scratch(a: Tensor) -> int:
     return batch * padded * (16 * padded + 512) + 2 * a.nbytes * replay.suits(a)
 
 
-def _copy_into(values: Tensor, vectors: Tensor, part_values: Tensor, part_vectors: Tensor) -> None:
-    values.copy_(part_values)
-    vectors.copy_(part_vectors)
+def _finish_single(a: Tensor, scales: Tensor, scaled: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
+    return _unscaled(a, scales, scaled, None), q.clone() if replay.suits(a) else q
+
+
+def _finish_part(
+    a: Tensor, values: Tensor, vectors: Tensor, scales: Tensor, scaled: Tensor, q: Tensor
+) -> None:
+    values.copy_(_unscaled(a, scales, scaled, None))
+    vectors.copy_(q)
 
 
 def _single_phases(a: Tensor, precision: str) -> tuple[Tensor, ...]:
     reduction = tridiagonal.reduce_in_single(a)
     folder = back.Folder(reduction.reflectors, reduction.taus)
-    scales, values, *factors = _conquer(reduction, folder, a.shape[-1], precision)
-    return _unscaled(a, scales, values, None), back.back_transform(*factors)
+    solver = _solver(reduction, a.shape[-1], precision)
+    scales, values, *factors = _conquer(reduction, folder, solver)
+    return scales, values, back.back_transform(*factors)
 
 
 def _half_phases(a: Tensor) -> tuple[Tensor, ...]:
@@ -120,25 +126,35 @@ def _half_phases(a: Tensor) -> tuple[Tensor, ...]:
 
 
 def _rest_of_half_phases(begun: tridiagonal.Begun, n: int) -> tuple[Tensor, ...]:
-    """A matrix an SM leaves some SMs idle in the last wave. They fold what is finished by then."""
+    """A matrix an SM leaves some SMs idle in the last wave. They go on with what is finished."""
     reduction, sm_count = begun.reduction, jit.device_limits(begun.packed.device).sm_count
     batch, padded = reduction.taus.shape
-    folder = back.Folder(reduction.reflectors, reduction.taus)
     if earlier := (batch - 1) // sm_count * sm_count:
         tridiagonal.finish(begun, slice(earlier))
+    folder = back.Folder(reduction.reflectors, reduction.taus)
     with folder.beside(earlier, padded) if earlier else folder.beside(batch, begun.columns):
         tridiagonal.finish(begun, slice(earlier, None))
-    return _conquer(reduction, folder, n, "fast")
+    solver = _solver(reduction, n, "fast", known=0 if earlier else begun.columns)
+    if solver.early_rows:
+        with torch.cuda.stream(folder.stream):
+            solver.begin()
+        folder.wait()
+    return _conquer(reduction, folder, solver)
+
+
+def _solver(
+    reduction: tridiagonal.Reduction, n: int, precision: str, known: int = 0
+) -> conquer.Solver:
+    return conquer.Solver(reduction.diagonal[:, :n], reduction.offdiagonal[:, :n], precision, known)
 
 
 def _conquer(
-    reduction: tridiagonal.Reduction, folder: back.Folder, n: int, precision: str
+    reduction: tridiagonal.Reduction, folder: back.Folder, solver: conquer.Solver
 ) -> tuple[Tensor, ...]:
     """The scales, the scaled eigenvalues, and the arguments of `back_transform`."""
-    diagonal, offdiagonal, reflectors, taus, scales = reduction
-    with folder.beside(*taus.shape):
-        values, vectors = solve_tridiagonal(diagonal[:, :n], offdiagonal[:, :n], precision)
-    return scales, values, reflectors, folder.result(), vectors
+    with folder.beside(*reduction.taus.shape):
+        values, vectors = solver.finish()
+    return reduction.scales, values, reduction.reflectors, folder.result(), vectors
 
 
 def _finish_half(
@@ -148,7 +164,7 @@ def _finish_half(
     values = _unscaled(a, scales, scaled_values, doubtful.flags)
     doubtful.expect()
     vectors = back.back_transform(*factors)
-    if not doubtful.read().any():
+    if not np.count_nonzero(doubtful.read()):
         return values, vectors, None
     wanted = doubtful.flags.to(a.device, non_blocking=True)
     return values, vectors, back.relative_residuals(a, scales, values, vectors, wanted)

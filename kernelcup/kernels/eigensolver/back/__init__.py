@@ -45,7 +45,7 @@ class Folder:
     def __init__(self, reflectors: Tensor, taus: Tensor) -> None:
         # Allocated now, it shares no memory with the work that it will run beside.
         self._tensors = reflectors, taus, torch.empty_like(reflectors)
-        self._side = torch.cuda.Stream() if reflectors.is_cuda else None
+        self.stream = torch.cuda.Stream() if reflectors.is_cuda else None
         self._matrices = self._panels = 0  # what is folded already
 
     @contextlib.contextmanager
@@ -53,21 +53,25 @@ class Folder:
         """Folds the first `columns` of the first `matrices`, which are final before this block."""
         padded = self._tensors[0].shape[-1]
         panels = _panels(padded) if columns == padded else columns // _PANEL
-        if self._side and panels:
-            self._side.wait_stream(torch.cuda.current_stream())
+        if self.stream and panels:
+            self.stream.wait_stream(torch.cuda.current_stream())
         yield
         # Launched last, it fills the SMs that the block leaves idle. First, it would crowd them.
         old, new = range(self._matrices), range(self._matrices, matrices)
         for part, span in ((old, range(self._panels, panels)), (new, range(panels))):
             if part and span:
-                with torch.cuda.stream(self._side):
+                with torch.cuda.stream(self.stream):
                     _fold(span, *(x[part.start : part.stop] for x in self._tensors))
         if panels:
             self._matrices, self._panels = matrices, panels
 
+    def wait(self) -> None:
+        """Holds the caller's stream until all on `stream` is done."""
+        if self.stream:
+            torch.cuda.current_stream().wait_stream(self.stream)
+
     def result(self) -> Tensor:
-        if self._side:
-            torch.cuda.current_stream().wait_stream(self._side)
+        self.wait()
         return self._tensors[2]
 
 

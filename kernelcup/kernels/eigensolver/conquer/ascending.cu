@@ -23,6 +23,6 @@ ascending(const real* state, const float* units, int n, int padded, int log_team
   if (row >= padded) return;
   const int rank = rank_of<WIDE_CHUNK>(key, padded, 0, row, team).overall;
   if (team.member != 0) return;
-  if (rank < n) values[matrix * n + rank] = float(key[row]) * units[matrix];
+  if (rank < n) values[matrix * n + rank] = float(key[row]) * units[2 * matrix];
   ranks[matrix * padded + row] = rank;
 }

@@ -2,7 +2,12 @@
 // of lanes) owns one eigenpair. Only the first and last component of each eigenvector take part,
 // so the whole tree of eigenvalues needs no matrix product.
 #pragma once
+#include "cluster.cuh"
 #include "secular.cuh"
+
+#ifndef CLUSTER
+#define CLUSTER 1  // thread blocks that share a join, each with a copy of its scratch space
+#endif
 
 // The rows of a matrix's state, and of the scratch space of a join.
 enum { COUPLING, VALUE, FIRST, LAST, STATE_ROWS };
@@ -29,6 +34,7 @@ struct Join {
   Source* source;
   int size, half;  // `size` is short of 2 · half at the end of a matrix
   real tear;
+  uint64_t* arrived = nullptr;  // in a cluster, an mbarrier for what comes before each step
 
   DEVICE Join(real* scratch, int stride, int size, int half, real tear)
       : key(scratch + KEY * stride), pole(scratch + POLE * stride),
@@ -37,6 +43,17 @@ struct Join {
         shift(scratch + SHIFT * stride),
         source(reinterpret_cast<Source*>(scratch + SOURCE * stride)),
         size(size), half(half), tear(tear) {}
+
+  // Writes a result of this step, to every copy.
+  template <typename T>
+  DEVICE void publish(int step, T& entry, T value) const {
+    if constexpr (CLUSTER == 1) {
+      entry = value;
+    } else {
+#pragma unroll
+      for (int peer = 0; peer < CLUSTER; ++peer) store_async(&entry, peer, value, arrived + step);
+    }
+  }
 };
 
 // The entry that couples the halves of the block that holds `row`; 0 if it has only one.
@@ -86,11 +103,11 @@ DEVICE void place_pole(const Join& join, int position, Eigenpair pair, Team team
   const int slot = rank.overall;
   const bool left = position < join.half, live = join.key[position] < DEFLATED;
   const real z = left ? pair.last : join.tear < 0 ? -pair.first : pair.first;
-  join.pole[slot] = live ? join.key[position] + slot * GRID : 2 * DEFLATED + slot;
-  join.weight[slot] = live ? fabs(join.tear) * z * z : 0;
-  join.edge[slot] = left ? pair.first : pair.last;
-  join.carried[slot] = live ? z : pair.value;
-  join.source[slot] = {uint16_t(position), uint16_t(rank.in_half)};
+  join.publish(1, join.pole[slot], live ? join.key[position] + slot * GRID : 2 * DEFLATED + slot);
+  join.publish(1, join.weight[slot], live ? fabs(join.tear) * z * z : 0);
+  join.publish(1, join.edge[slot], left ? pair.first : pair.last);
+  join.publish(1, join.carried[slot], live ? z : pair.value);
+  join.publish(1, join.source[slot], {uint16_t(position), uint16_t(rank.in_half)});
 }
 
 // Step 2: with `pooled`, the whole warp lies within this join.
@@ -100,8 +117,8 @@ DEVICE void place_root(const Join& join, int slot, Team team, bool pooled) {
   const Root root = find_root<CHUNK>(join.pole, join.weight, join.size, fabs(join.tear), slot,
                                      live && team.member == 0, pooled);
   if (team.member != 0) return;
-  join.origin[slot] = root.origin;
-  join.shift[slot] = live ? root.shift : 0;
+  join.publish(2, join.origin[slot], root.origin);
+  join.publish(2, join.shift[slot], live ? root.shift : 0);
 }
 
 constexpr real DEFLATED_NUMERATOR = 0x1p-40f;
@@ -128,14 +145,14 @@ DEVICE Ingredient refit_weight(const Join& join, int slot, Team team) {
   }
   if (team.member != 0) return {};
   const Source source = join.source[slot];
-  if (!live) return {source, mine, DEFLATED_NUMERATOR};
   const real z = copysign(square_root(fabs(product) * GRID), join.carried[slot]);
   // An old vector has a first or a last component, never both. The sign of `edge` now says which,
   // and its own sign moves to the weight: that saves step 4 a quarter of its loads.
   const real edge = join.edge[slot];
-  join.weight[slot] = edge < 0 ? -z : z;
-  join.edge[slot] = source.position < join.half ? fabs(edge) : -fabs(edge);
-  return {source, mine, z};
+  const real marked = source.position < join.half ? fabs(edge) : -fabs(edge);
+  join.publish(3, join.weight[slot], !live ? 0 : edge < 0 ? -z : z);
+  join.publish(3, join.edge[slot], live ? marked : edge);
+  return {source, mine, live ? z : DEFLATED_NUMERATOR};
 }
 
 // Step 4: the new vector's norm and its two ends.
@@ -169,23 +186,26 @@ DEVICE Mixture finish_pair(const Join& join, int slot, Team team, Eigenpair& pai
   return {origin, norm * scale, -norm};
 }
 
-// All four steps, for a join whose scratch space is in shared memory and whose pairs have a thread
-// each. Every thread of the block calls this; whole warps may be `idle`.
-template <int CHUNK>
-DEVICE Mixture join_in_block(const Join& join, int position, bool idle, float negligible,
-                             Eigenpair& pair, Ingredient& ingredient) {
-  const Team team = Team::alone();
-  const bool within_warp = 2 * join.half <= 32;
-  const auto barrier = [&] { within_warp ? __syncwarp() : __syncthreads(); };
-  if (!idle) join.key[position] = sort_key(join, position, pair, negligible);
-  barrier();
+// All four steps, for a join whose scratch space is in shared memory and whose pairs have a team
+// each. Whole warps may be `idle`. `barrier(step)` waits for what all pairs publish in that step.
+template <int CHUNK, typename Barrier>
+DEVICE Mixture join_in_block(const Join& join, int position, Team team, bool idle, float negligible,
+                             Eigenpair& pair, Ingredient& ingredient, Barrier barrier) {
+  if (!idle && team.member == 0)
+    join.publish(0, join.key[position], sort_key(join, position, pair, negligible));
+  barrier(0);
   if (!idle) place_pole<CHUNK>(join, position, pair, team);
-  barrier();
+  barrier(1);
   if (!idle) place_root<CHUNK>(join, position, team, join.half >= 32);
-  barrier();
+  barrier(2);
   if (!idle) ingredient = refit_weight<CHUNK>(join, position, team);
-  barrier();
+  barrier(3);
   return idle ? Mixture{} : finish_pair<CHUNK>(join, position, team, pair);
+}
+
+// The bytes that a pair publishes in each step.
+DEVICE int published_bytes(int step) {
+  return step == 1 ? 4 * sizeof(real) + sizeof(Source) : (step ? 2 : 1) * sizeof(real);
 }
 
 // `recipe` points at the block's first column.

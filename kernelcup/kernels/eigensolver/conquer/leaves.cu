@@ -15,11 +15,11 @@ struct Leaf {
   float numerator[LEAF], bound[LEAF / 32];
 };
 
-// A power of two above the matrix's norm, by Gershgorin's bound; NaN if the matrix is not finite.
-DEVICE float unit_of(Leaf& leaf, const float* diagonal, const float* offdiagonal, int n) {
+// A power of two above the norm of the first `rows`, by Gershgorin; NaN if they are not finite.
+DEVICE float unit_of(Leaf& leaf, const float* diagonal, const float* offdiagonal, int n, int rows) {
   float bound = 0;
 #pragma unroll 8
-  for (int row = threadIdx.x; row < n; row += LEAF) {
+  for (int row = threadIdx.x; row < rows; row += LEAF) {
     const float above = row > 0 ? offdiagonal[row - 1] : 0;
     const float below = row < n - 1 ? offdiagonal[row] : 0;
     // fminf turns NaN into infinity, which fmaxf keeps.
@@ -136,22 +136,26 @@ template <int CHUNK>
 DEVICE Mixture join_level(Leaf& leaf, int half, float negligible, Eigenpair& pair) {
   const int start = int(threadIdx.x) & -(2 * half);
   const Join join(leaf.scratch[0] + start, LEAF, 2 * half, half, leaf.coupling[start + half - 1]);
+  const auto barrier = [&](int = 0) { 2 * half == LEAF ? __syncthreads() : __syncwarp(); };
   Ingredient ingredient;
-  const Mixture mixture =
-      join_in_block<CHUNK>(join, threadIdx.x - start, false, negligible, pair, ingredient);
+  const Mixture mixture = join_in_block<CHUNK>(join, threadIdx.x - start, Team::alone(), false,
+                                               negligible, pair, ingredient, barrier);
   leaf.pole[start + ingredient.source.position] = ingredient.pole;
   leaf.numerator[start + ingredient.source.position] = ingredient.numerator;
-  2 * half == LEAF ? __syncthreads() : __syncwarp();
+  barrier();
   return mixture;
 }
 
+// Solves the leaves from row `first` to row `end`. Those before were solved in a unit of their own,
+// and are brought to that of the whole matrix.
+// units: [matrix, 2], of the whole and of those first rows
 // vectors: fp16 [matrix, 2 halves, padded, LEAF]
 extern "C" __global__ void __launch_bounds__(LEAF, HIGH ? 8 : 12)
 leaves(const float* diagonal, int64_t diagonal_stride, const float* offdiagonal,
-       int64_t offdiagonal_stride, int n, int padded, int levels, float negligible, float* units,
-       real* state, uint16_t* vectors) {
+       int64_t offdiagonal_stride, int n, int padded, int first, int end, int levels,
+       float negligible, float* units, real* state, uint16_t* vectors) {
   __shared__ Leaf leaf;
-  const int per_matrix = (padded + LEAF - 1) / LEAF;
+  const int per_matrix = (end + LEAF - 1) / LEAF;
   const int64_t matrix = blockIdx.x / per_matrix;
   const int row = blockIdx.x % per_matrix * LEAF + threadIdx.x;
   diagonal += matrix * diagonal_stride;
@@ -160,7 +164,13 @@ leaves(const float* diagonal, int64_t diagonal_stride, const float* offdiagonal,
   let_next_kernel_start();
 
   // A matrix that is not finite is solved as zero, so that no NaN gets into a sort or an index.
-  const float unit = unit_of(leaf, diagonal, offdiagonal, n);
+  const float unit = unit_of(leaf, diagonal, offdiagonal, n, min(n, end));
+  if (row == 0) units[2 * matrix + (end < padded)] = unit;
+  if (row < first) {
+    const real ratio = unit == unit ? units[2 * matrix + 1] / unit : 0;
+    state[VALUE * padded + row] *= ratio, state[COUPLING * padded + row] *= ratio;
+    return;
+  }
   const bool counts = row < n && unit == unit;
   const real scale = 1 / unit;
   const real above = counts && row > 0 ? offdiagonal[row - 1] * scale : 0;
@@ -182,7 +192,6 @@ leaves(const float* diagonal, int64_t diagonal_stride, const float* offdiagonal,
     if (half == 16) mix_half_leaves(leaf, mixture);
   }
   if (row >= padded) return;
-  if (row == 0) units[matrix] = unit;
   state[COUPLING * padded + row] = below;
   store_pair(state, padded, row, pair);
   store_leaf(leaf, mixture, levels, vectors + (2 * matrix * padded + row - threadIdx.x) * LEAF,

@@ -151,7 +151,7 @@ DEVICE void store_eight(const float (&x)[8], void* vectors, int64_t at, int plan
 // 2^log_slices thread blocks share the tiles of one strip of components.
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 merge(const uint16_t* old, void* vectors, const real* recipe, int recipe_stride, const int* ranks,
-      int n, int padded, int half, int width, int log_slices) {
+      int n, int padded, int half, int width, int log_slices, int from_row, int row_count) {
   __shared__ int counts[THREADS / 32];
   DYNAMIC_SHARED(memory);
   Stage* stages = reinterpret_cast<Stage*>(align_for_tiles(memory));
@@ -160,10 +160,11 @@ merge(const uint16_t* old, void* vectors, const real* recipe, int recipe_stride,
   ingredients.numerator = reinterpret_cast<float*>(ingredients.pole + half);
   ingredients.source = reinterpret_cast<uint32_t*>(ingredients.numerator + half);
 
-  const uint32_t strips = (padded + COMPONENTS - 1) / COMPONENTS;
+  const uint32_t strips = (row_count + COMPONENTS - 1) / COMPONENTS;
   const int64_t matrix = (blockIdx.x >> log_slices) / strips;
   const int slices = 1 << log_slices;
-  const int strip = (blockIdx.x >> log_slices) % strips * COMPONENTS, start = strip & -(2 * half);
+  const int strip = from_row + (blockIdx.x >> log_slices) % strips * COMPONENTS;
+  const int start = strip & -(2 * half);
   const int side = strip & half, size = min(2 * half, padded - start);
   const int first_tile = blockIdx.x & (slices - 1), tiles = (size + TILE - 1) / TILE;
   const int old_plane = padded * half, new_plane = padded * width;

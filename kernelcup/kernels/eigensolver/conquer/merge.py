@@ -13,25 +13,34 @@ _THREADS, _TILE = 128, 64
 _STAGE_BYTES = 128  # for each component
 
 
-def choose_strips(batch: int, padded: int, half: int, sm_count: int) -> tuple[int, int]:
+def choose_strips(batch: int, padded: int, rows: int, half: int, sm_count: int) -> tuple[int, int]:
     """The components of a strip, and log₂ of the number of thread blocks that share its tiles.
 
     A block takes two tiles, which halves the cost of starting, unless the card then has room left.
     """
     small = padded <= 1024 and batch * padded < 128 * sm_count
     components = min(half, 128 if small else 256)
-    strips, log_tiles = batch * -(-padded // components), (2 * half // _TILE).bit_length() - 1
+    strips, log_tiles = batch * -(-rows // components), (2 * half // _TILE).bit_length() - 1
     return components, log_tiles - (strips << log_tiles > 4 * sm_count)
 
 
-def merge(old: Tensor, new: Tensor, recipe: Tensor, n: int, ranks: Tensor | None) -> None:
-    """Fills `new` from `old`, both [B, halves, padded, size of a block], a vector to a row.
+def merge(
+    old: Tensor,
+    new: Tensor,
+    recipe: Tensor,
+    n: int,
+    rows: range,
+    ranks: Tensor | None = None,
+    overlap: bool = True,
+) -> None:
+    """Fills these `rows` of `new` from `old`, both [B, halves, padded, size of a block].
 
-    Two halves are the high and low parts of a split number. The last merge takes the `ranks`.
+    A row is a vector, and two halves are the high and low parts of a split number. The last merge
+    takes the `ranks`. To `overlap` the kernel ahead, the recipe must not be that kernel's.
     """
     batch, halves, padded, half = old.shape
     sm_count = jit.device_limits(old.device).sm_count
-    components, log_slices = choose_strips(batch, padded, half, sm_count)
+    components, log_slices = choose_strips(batch, padded, len(rows), half, sm_count)
     stages = 2 if components == 256 and halves == 1 else 3
     in_halves = _SPLIT_OUTPUT if new.shape[1] == 2 else _ROUNDED_OUTPUT
     kernel = jit.load(
@@ -44,9 +53,10 @@ def merge(old: Tensor, new: Tensor, recipe: Tensor, n: int, ranks: Tensor | None
         STAGES=stages,
     )
     kernel.launch(
-        batch * -(-padded // components) << log_slices,
+        batch * -(-len(rows) // components) << log_slices,
         _THREADS,
         *(old, new, recipe, recipe.stride(0), ranks, n, padded, half, new.shape[3], log_slices),
+        *(rows.start, len(rows)),
         shared=1024 + stages * components * _STAGE_BYTES + half * (recipe.itemsize + 8),
-        overlap=True,
+        overlap=overlap,
     )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
+from kernelcup.kernels.eigensolver.clear import zeros
 from kernelcup.kernels.eigensolver.tridiagonal import clusters, tiled
 from kernelcup.kernels.eigensolver.tridiagonal.clusters import Stage
 
@@ -19,17 +20,7 @@ _RESIDENT_THREADS = 384
 _SHARED_BYTES = 232448
 _BLOCK_HALVES = 64 * 64
 _REPACKING_BLOCKS = 1024  # about one wave, since most of them have nothing to do
-# For exact.cu: each frame, the smallest cluster that holds it, and the next frame.
-_STAGES = (
-    (112, 1, 0),
-    (192, 1, 0),
-    (288, 2, 192),
-    (384, 4, 288),
-    (512, 8, 384),
-    (768, 16, 512),
-    (1024, 16, 768),
-)
-_SPILLED_COLUMNS = {1024: 32}  # of each thread, where its registers are too few
+_EXACT_FRAMES = (112, tiled.LAST_SIZE)  # An SM holds two of the first.
 
 
 class Reduction(NamedTuple):
@@ -64,13 +55,13 @@ def begin(
     padded = _round_up(n, PADDING)
     side = _round_up(padded, 64) // 64
     blocks = side * (side + 1) // 2
-    sizes, scales = a.new_zeros(batch, 4, dtype=torch.int32), a.new_empty(batch)
+    sizes, scales = zeros(a, batch, 4), a.new_empty(batch)
     packed = a.new_empty(batch, blocks, _BLOCK_HALVES, dtype=torch.float16)
     arguments = (a, unless, sizes, packed, scales, n, padded, blocks)
     for again, sharers in enumerate((blocks, min(blocks, -(-_REPACKING_BLOCKS // batch)))):
         _load("pack", AGAIN=again).launch(batch * sharers, 128, *arguments, sharers)
 
-    diagonal, offdiagonal, taus = a.new_empty(3, batch, padded).unbind()
+    diagonal, offdiagonal, taus = (a.new_empty(batch, padded) for _ in range(3))
     reflectors = packed.new_empty(batch, padded, padded)
     begun = Begun(Reduction(diagonal, offdiagonal, reflectors, taus, scales), packed, 0)
     if padded > clusters.LAST_SIZE:
@@ -80,12 +71,12 @@ def begin(
 
 
 def finish(begun: Begun, matrices: slice = slice(None), laps: Tensor | None = None) -> None:
-    """Completes `begun.reduction` for these matrices."""
-    packed, *results = (x[matrices] for x in (begun.packed, *_results(begun.reduction)))
-    batch, blocks, _ = packed.shape
-    arguments = (packed, blocks, begun.reduction.taus.shape[1], *results, laps)
+    """Completes `begun.reduction` for this run of matrices."""
+    (batch, blocks, _), padded = begun.packed.shape, begun.reduction.taus.shape[1]
+    chosen = range(batch)[matrices]
+    arguments = (begun.packed, chosen.start, blocks, padded, *_results(begun.reduction), laps)
     kernel = _load("resident", STOPWATCH=laps is not None)
-    kernel.launch(batch, _RESIDENT_THREADS, *arguments, shared=_SHARED_BYTES)
+    kernel.launch(len(chosen), _RESIDENT_THREADS, *arguments, shared=_SHARED_BYTES)
 
 
 def reduce_in_half(
@@ -104,33 +95,26 @@ def reduce_in_half(
 
 def largest_single(device: torch.device) -> int:
     """The largest order that `reduce_in_single` takes: less on a card with few SMs."""
-    by_tiles = tiled.largest_order(jit.device_limits(device).sm_count)
-    return max(_STAGES[-1][0], min(by_tiles, LARGEST_SINGLE))
+    return min(tiled.largest_order(jit.device_limits(device).sm_count), LARGEST_SINGLE)
 
 
 def reduce_in_single(a: Tensor) -> Reduction:
     """Reduce the lower triangles of contiguous fp32 `a`, all in fp32."""
     batch, n, _ = a.shape
     padded = _round_up(n, PADDING)
-    # One launch clears them all: at small n the card waits for every one.
+    is_tiled = n > tiled.LAST_SIZE  # Alone, exact.cu clears and scales for itself.
     sizes = (batch * padded * padded, 3 * batch * padded, batch, batch)
-    square, vectors, scales, magnitudes = a.new_zeros(sum(sizes)).split_with_sizes(sizes)
-    _load("magnitude").launch((batch, padded // 32), 256, a, magnitudes, n)
+    memory = a.new_zeros(sum(sizes)) if is_tiled else a.new_empty(sum(sizes))
+    square, vectors, scales, magnitudes = memory.split_with_sizes(sizes)
     reflectors = square.view(batch, padded, padded)
     diagonal, offdiagonal, taus = vectors.view(3, batch, padded).unbind()
-    results = (reflectors, taus, diagonal, offdiagonal)
-    source, size = a, min(n, _STAGES[-1][0])
-    if size < n:
-        source = tiled.shrink(a, size, magnitudes, scales, *results)
-    while size:
-        frame, cluster, remaining = next(stage for stage in _STAGES if stage[0] >= size)
-        remainder = a.new_empty(batch, remaining, remaining) if remaining else a
-        spilled = _SPILLED_COLUMNS.get(frame, 0)
-        kernel = _load("exact", FRAME=frame, CLUSTER=cluster, REMAINING=remaining, SPILLED=spilled)
-        inputs = (source, size, magnitudes if size == n else None, scales, remainder, n, padded)
-        shared = 4 * 16 * spilled * frame // cluster
-        kernel.launch(batch * cluster, 256, *inputs, *results, shared=shared, cluster=cluster)
-        source, size = remainder, remaining
+    results, source = (reflectors, taus, diagonal, offdiagonal), a
+    if is_tiled:
+        _load("magnitude").launch((batch, padded // 32), 256, a, magnitudes, n)
+    while (size := source.shape[-1]) > tiled.LAST_SIZE:
+        source = tiled.shrink(source, n, magnitudes if size == n else None, scales, *results)
+    kernel = _load("exact", FRAME=min(frame for frame in _EXACT_FRAMES if frame >= size))
+    kernel.launch(batch, 256, source, size, scales, n, padded, *results)
     return Reduction(diagonal, offdiagonal, reflectors, taus, scales)
 
 
@@ -156,7 +140,7 @@ def _share_out(
     factors = packed.new_empty(batch, teams, 64 * side, 32)
     # For each vector warp: two turns of a letter from each team, of at most five int2 a lane.
     letters = (batch, cluster, 4, 2, teams, 5, 32, 2)
-    mailboxes = packed.new_zeros(letters, dtype=torch.int32) if teams > 1 else None
+    mailboxes = zeros(packed, *letters) if teams > 1 else None
     inputs = (packed, blocks, padded, padded - done, left, sizes, unless, factors, mailboxes)
     kernel = _load(
         "shared_out", STOPWATCH=laps is not None, SIDE=side, CLUSTER=cluster, TEAMS=teams

@@ -14,11 +14,13 @@
 
 // `padded` is the whole matrix's size, in whole tiles; its last 512 columns at most are left.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    resident(const uint4* __restrict__ packed, int blocks, int padded, uint16_t* reflectors,
-             float* taus, float* diagonal, float* offdiagonal, uint32_t* laps) {
+    resident(const uint4* __restrict__ packed, int first_matrix, int blocks, int padded,
+             uint16_t* reflectors, float* taus, float* diagonal, float* offdiagonal,
+             uint32_t* laps) {
   DYNAMIC_SHARED(shared);
   Storage& s = pinned(*reinterpret_cast<Storage*>(shared));
   const int warp = warp_index();
+  const int64_t matrix = first_matrix + blockIdx.x;
   const int skipped = padded - 16 * TILES, first = max(0, -skipped / 16);
   // Dead tiles take part in some products, and must be finite.
   for (int i = threadIdx.x; i < sizeof(Storage) / 16; i += THREADS)
@@ -28,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   if (warp < ROW_WARPS) {
     raise_registers_to<224>();
     RowWarp rows{s, Stopwatch(laps)};
-    rows.load(packed + static_cast<int64_t>(blockIdx.x) * blocks * BLOCK_VECTORS, first);
+    rows.load(packed + matrix * blocks * BLOCK_VECTORS, first);
     sync();
     rows.watch.lap(first, 6);
 #pragma unroll 1
@@ -44,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   }
 
   lower_registers_to<56>();
-  const int64_t origin = static_cast<int64_t>(blockIdx.x) * padded + skipped;
+  const int64_t origin = matrix * padded + skipped;
   Stopwatch watch(laps);
   if (threadIdx.x == THREADS - 1) {
     mbarrier_init(&s.reflector_formed, 1);
