@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver import back, conquer, cusolver, replay, tridiagonal
-from kernelcup.kernels.eigensolver.verdicts import Verdicts
+from kernelcup.kernels.eigensolver.verdicts import Verdicts, which
 
 # The gates narrow with n, and below this fp16 fails them too often to be worth a try.
 LEAST_HALF = 257
@@ -58,7 +58,7 @@ def solve(a: Tensor, precision: str, head: HeadStart = None) -> tuple[Tensor, Te
     values, vectors, residuals = in_half(a, head)
     if residuals is None:
         return values, vectors
-    failed = (residuals.cpu().numpy() > MEASURED_UNITS * _unit(n)).nonzero()[0].tolist()
+    failed = which(residuals > MEASURED_UNITS * _unit(n))
     step = -(-len(a) // 2)  # Half a batch at a time, to keep the scratch memory's bound.
     for start in range(0, len(failed), step):
         part = failed[start : start + step]

@@ -32,3 +32,11 @@ class Verdicts:
 
     # After an error nobody reads, and the memory must not be reused before the kernel has run.
     __del__ = _wait
+
+
+def which(condition: Tensor) -> list[int]:
+    """The places where it holds. This ends a call, so the card idles for all that follows the wait."""
+    verdicts = Verdicts(condition)
+    verdicts.flags.copy_(condition, non_blocking=True)
+    verdicts.expect()
+    return verdicts.read().nonzero()[0].tolist()

@@ -19,6 +19,7 @@ from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver.involution import plain
 from kernelcup.kernels.eigensolver.involution.question import Question
 from kernelcup.kernels.eigensolver.pipeline import SCRATCH_BYTES, SCRATCH_INPUTS
+from kernelcup.kernels.eigensolver.verdicts import which
 
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -53,8 +54,7 @@ def likely(a: Tensor) -> bool:
 def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
     """(L, Q) for any contiguous fp32 [batch, n, n], from its lower triangle."""
     values, vectors, share = attempt(a)
-    accepted = share.cpu().numpy() <= ACCEPTED_SHARE  # never true of NaN
-    if rejected := (~accepted).nonzero()[0].tolist():
+    if rejected := which(~(share <= ACCEPTED_SHARE)):  # NaN too
         values[rejected], vectors[rejected] = general(a[rejected])
     return values, vectors
 
