@@ -101,6 +101,7 @@ def test_every_plan_fits_the_kernel_and_the_card():
                 size = left
             assert size == 512
     assert clusters.plan(8, 2048, 132, resident.get) == [(6, 2, 1344), (8, 1, 512)]
+    assert clusters.plan(60, 1024, 132, resident.get) == [(4, 1, 832), (2, 1, 512)]
 
 
 def test_a_diagonal_that_belies_the_largest_entry(kernel_device):
