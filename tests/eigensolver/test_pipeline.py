@@ -51,6 +51,11 @@ def test_a_batch_of_more_than_one_wave(kernel_device):
     assert_passes(a, *pipeline.solve(a, "fast", head))
 
 
+def test_a_large_matrix_is_conquered_in_part_before_it_is_reduced(kernel_device):
+    a = families(1000, kernel_device, "dense")
+    assert_passes(a, *pipeline.solve(a, "fast"))
+
+
 def test_fast_measures_only_doubtful_matrices_and_solves_failures_again(kernel_device, monkeypatch):
     a = families(260, kernel_device, "lapack_dense_even_spectrum", "band")
     a[0] = a[0].sign()  # flat, so its 1-norm dwarfs its eigenvalues

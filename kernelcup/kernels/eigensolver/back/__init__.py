@@ -32,7 +32,7 @@ def fold(reflectors: Tensor, taus: Tensor) -> Tensor:
     """The part of the work that needs no eigenvectors. It splits fp32 reflectors in place.
 
     Hₖ = I − taus[k]·v·vᵀ, where v is row k of `reflectors` [B, P, P], zero up to column k. A v that
-    is not zero has a norm between ½ and 16.
+    is not zero has a norm between ½ and 16. It is read only from its panel's first column on.
     """
     folded = torch.empty_like(reflectors)
     _fold(range(_panels(taus.shape[1])), reflectors, taus, folded)

@@ -26,7 +26,8 @@ _EXACT_FRAMES = (112, tiled.LAST_SIZE)  # An SM holds two of the first.
 class Reduction(NamedTuple):
     """With P the size rounded up to PADDING: reflectors [B, P, P], scales [B], the others [B, P].
 
-    Hₖ = I − taus[k]·v·vᵀ, where v is row k of `reflectors`, zero up to column k.
+    Hₖ = I − taus[k]·v·vᵀ, where v is row k of `reflectors`, zero up to column k. In fp16, the
+    zeros before the last multiple of 128 are not written, since nothing reads them.
     """
 
     diagonal: Tensor

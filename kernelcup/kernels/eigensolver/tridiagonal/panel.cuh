@@ -114,7 +114,10 @@ DEVICE float tensor_sum(float value) {
   return values[0];
 }
 
-// Copies `pieces` runs of eight rows of V's 16 columns to as many rows of `reflectors`.
+// The back-transform reads reflector k only from this column on.
+DEVICE int first_column_read(int k) { return k & -128; }
+
+// Copies runs of eight rows of V's 16 columns to as many rows of `reflectors`.
 // `piece_at(i)` is run i of column 0 in shared memory, or null for zeros.
 template <typename PieceAt>
 DEVICE void write_reflectors(uint16_t* reflectors, int stride, int first_piece, int end_piece,

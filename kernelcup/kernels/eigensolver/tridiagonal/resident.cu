@@ -73,7 +73,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     else
       form_reflectors<1>(s, panel, out, watch);
     const uint8_t* const strip = s.strips + panel_offset(panel);
-    write_reflectors(reflectors + (origin + 16 * panel) * padded + skipped, padded, -skipped / 8,
+    const int first_piece = (first_column_read(skipped + 16 * panel) - skipped) / 8;
+    write_reflectors(reflectors + (origin + 16 * panel) * padded + skipped, padded, first_piece,
                      2 * TILES, warp - SCALAR_WARP, [&](int piece) {
                        return piece < 2 * panel ? nullptr
                                                 : strip + row_offset(piece / 2) + piece % 2 * 128;

@@ -123,12 +123,14 @@ struct PanelBands {
   }
 
   // Copies V to the sixteen rows at `reflectors`, which are indexed by the frame's rows.
-  DEVICE void write_out(uint16_t* reflectors, int padded) const {
+  DEVICE void write_out(uint16_t* reflectors, int padded, int first_row) const {
+    const int outside = FRAME - padded,
+              first_column = outside + first_column_read(first_row - outside);
 #pragma unroll 1
     for (int i = 0; i < 2 * PASSES; ++i) {
       const int own = band(i / 2);
       write_reflectors(
-          reflectors, padded, max(8 * own, (FRAME - padded) / 8), 8 * own + 8, i % 2,
+          reflectors, padded, max(8 * own, first_column / 8), 8 * own + 8, i % 2,
           [&](int piece) { return s.v[index(i / 2)][piece / 2 % 4] + piece % 2 * 128; });
     }
   }

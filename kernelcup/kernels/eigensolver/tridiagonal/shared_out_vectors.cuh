@@ -213,7 +213,8 @@ struct VectorWarp {
       const float diagonal = s.diagonal[lane % 16];
       cluster_arrive();
       if (team == 0) {
-        panel.write_out(out.reflectors + static_cast<int64_t>(first) * out.padded, out.padded);
+        panel.write_out(out.reflectors + static_cast<int64_t>(first) * out.padded, out.padded,
+                        first);
         if (lane < 16 && (panel.band(0) == first / 64 || panel.band(PASSES - 1) == first / 64)) {
           out.diagonal[first + lane] = diagonal;
           out.taus[first + lane] = own.tau, out.offdiagonal[first + lane] = own.offdiagonal;
