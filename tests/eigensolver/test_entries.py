@@ -68,7 +68,17 @@ def test_involutions_are_not_tried_where_padding_swells_them(kernel_device, batc
 @pytest.mark.parametrize("precision", ["fast", "high"])
 @pytest.mark.parametrize("case", ["clustered", "band"])
 @pytest.mark.parametrize(
-    ("batch", "n"), [(10000, 129), (2000, 257), (500, 353), (640, 512), (8, 2048), (1, 4096)]
+    ("batch", "n"),
+    [
+        (10000, 129),
+        (2000, 257),
+        (500, 353),
+        (640, 512),
+        (40, 1025),
+        (8, 2048),
+        (1, 4096),
+        (2, 8200),
+    ],
 )
 def test_every_route_keeps_its_scratch_within_six_inputs(batch, n, case, precision):
     a = generate_input(batch, n, 1, seed=1, case=case, stowaway=1)

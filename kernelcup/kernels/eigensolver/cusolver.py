@@ -99,7 +99,7 @@ def _jacobi(place: Place, batch: int, n: int, tolerance: float) -> Plan:
 
 @functools.lru_cache(maxsize=64)
 def _syev(place: Place, batch: int, n: int) -> Plan:
-    """Its workspace, of gigabytes, goes back to torch's allocator between calls."""
+    """Its workspace, four inputs or more, goes back to torch's allocator between calls."""
     on_card, on_host = c_size_t(), c_size_t()
     head = (_handle(place), _syev_params(place), _WITH_VECTORS, _LOWER, n, _FP32)
     sizes = (byref(on_card), byref(on_host))
