@@ -35,7 +35,7 @@ class Verdicts:
 
 
 def which(condition: Tensor) -> list[int]:
-    """The places where it holds. This ends a call, so the card idles for all that follows the wait."""
+    """The places where it holds. This ends a call, so little must follow the wait."""
     verdicts = Verdicts(condition)
     verdicts.flags.copy_(condition, non_blocking=True)
     verdicts.expect()
