@@ -58,6 +58,8 @@ class Problem:
     """Extra scores, each over these indices of the GPU's benchmarks."""
     config: dict[str, Any]
     """task.yml as written, for the keys that the judge has no use for."""
+    sources: tuple[Path, ...] = ()
+    """Where `files` were read, which may be under other names and outside the folder."""
 
     def cases(self, device_type: str) -> Cases:
         return self.cpu if device_type == "cpu" else self.gpu
@@ -174,9 +176,9 @@ def _cases(tests: tuple[Spec, ...], ranked: tuple[Spec, ...], overrides: tuple[S
     return Cases(tests, ranked, tuple(distinct.values()))
 
 
-def _files(folder: Path, config: dict[str, Any]) -> dict[str, bytes]:
+def _files(folder: Path, config: dict[str, Any]) -> tuple[dict[str, bytes], tuple[Path, ...]]:
     own = [path.name for path in sorted(folder.glob("*.py"))]
-    files = {}
+    files, sources = {}, []
     for index, item in enumerate(_get(config, "files", list, [{"name": name} for name in own])):
         name = item.get("name") if isinstance(item, dict) else None
         if not isinstance(name, str) or not isinstance(source := item.get("source", name), str):
@@ -187,15 +189,16 @@ def _files(folder: Path, config: dict[str, Any]) -> dict[str, bytes]:
             )
         if source == _SUBMISSION or name == "submission.py":
             continue
+        sources.append(folder / source.replace("\\", "/"))
         try:
-            files[name] = (folder / source.replace("\\", "/")).read_bytes()
+            files[name] = sources[-1].read_bytes()
         except OSError as error:
             raise ProblemError(f"files[{index}].source {source!r}: {error.strerror}") from None
         except ValueError:
             raise ProblemError(f"files[{index}].source {source!r} is not a path") from None
     if "reference.py" not in files:
         raise ProblemError("the problem's files include no reference.py")
-    return files
+    return files, tuple(sources)
 
 
 def _reports(config: dict[str, Any], count: int) -> dict[str, tuple[int, ...]]:
@@ -227,11 +230,12 @@ def _build(folder: Path, config: dict[str, Any]) -> Problem:
     seed_bits = config.get("seed_bits", _SEED_BITS.get(folder.name, 31))
     if seed_bits not in range(1, 32):
         raise ProblemError("seed_bits must be a whole number from 1 to 31")
+    files, sources = _files(folder, config)
     return Problem(
         name=folder.name,
         folder=folder,
         description=_get(config, "description", str, "").strip(),
-        files=_files(folder, config),
+        files=files,
         gpu=_cases(tests, ranked, overrides),
         cpu=_cases(_specs(small, "tests", tests), _specs(small, "benchmarks", ranked), overrides),
         ranking_by=ranking_by,
@@ -243,4 +247,5 @@ def _build(folder: Path, config: dict[str, Any]) -> Problem:
         baseline=_get(config, "baseline", str, None),
         reports=_reports(config, len(ranked)),
         config=config,
+        sources=sources,
     )

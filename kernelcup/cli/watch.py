@@ -24,7 +24,7 @@ def watch(
         with contextlib.suppress(UsageError):  # The run says what is wrong with a file.
             problem, submission = flags.choose(file, problem_name, quiet=True)
             watched.add(submission.path or Path(submission.name))
-            watched |= {problem.folder / name for name in ("task.yml", *problem.files)}
+            watched |= {problem.folder / "task.yml", *problem.sources}
             watched |= {*find_sources(submission, staged_modules(problem)).files.values()}
         before = _stamps(watched)  # Before the run, so that a save during it counts.
         try:

@@ -9,9 +9,26 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kernelcup.errors import UsageError
+from kernelcup.judge.options import Progress
+from kernelcup.result import Device
 
 # Not the temporary folder, which differs from user to user.
 LOCK_FOLDER = Path("/tmp")
+
+
+def turn_on(
+    device: Device, purpose: str, progress: Callable[[Progress], None], *, alone: bool
+) -> contextlib.AbstractContextManager[None]:
+    """A turn on the one device that this process sees. A CPU has no turns."""
+    if device.type == "cpu":
+        return contextlib.nullcontext()
+    import torch  # Tools import this module, and start their runner, before they pay for torch.
+
+    def on_wait(holder: str) -> None:
+        progress(Progress(f"waiting for the GPU, in use by {holder}", notice=True))
+
+    path = LOCK_FOLDER / f"kernelcup-gpu-{torch.cuda.get_device_properties(0).uuid}.lock"
+    return take_turn(path, purpose, on_wait, alone=alone)
 
 
 @contextlib.contextmanager

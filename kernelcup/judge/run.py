@@ -49,7 +49,9 @@ class Run:
         self._done = 0
 
     def judge(self, remotes: Sequence[Remote], folder: Path) -> list[Result]:
-        with self._turn(remotes), load_reference(self._problem, folder) as reference:
+        purpose = f"{remotes[0].stage.submission.name} on {self._problem.name}"
+        turn = lock.turn_on(self._device, purpose, self._progress, alone=bool(self._ranked))
+        with turn, load_reference(self._problem, folder) as reference:
             started, clock = datetime.datetime.now(datetime.UTC), time.monotonic()
             for spec in (spec for phase in self._phases for spec in phase.specs):
                 reference.validate(spec)
@@ -60,20 +62,6 @@ class Run:
                 self._run_phase(reference, phase)
             self._close()
         return self._results(started, time.monotonic() - clock)
-
-    @contextlib.contextmanager
-    def _turn(self, remotes: Sequence[Remote]) -> Iterator[None]:
-        if self._gpu is None:
-            yield
-            return
-
-        def on_wait(holder: str) -> None:
-            self._progress(Progress(f"waiting for the GPU, in use by {holder}", notice=True))
-
-        path = lock.LOCK_FOLDER / f"kernelcup-gpu-{self._gpu.uuid}.lock"
-        purpose = f"{remotes[0].stage.submission.name} on {self._problem.name}"
-        with lock.take_turn(path, purpose, on_wait, alone=bool(self._ranked)):
-            yield
 
     @contextlib.contextmanager
     def _before_any_submission(self) -> Iterator[None]:

@@ -97,34 +97,20 @@ class LocalBench:
 
     def _begin(self) -> Reference:
         """Takes the GPU for good, and loads the problem."""
+        import torch
+
         needs.refuse_unmet(self._problem, self.device)
-        self._stack.enter_context(self._turn())
+        purpose = f"{self._stand_in.name} on {self._problem.name}"
+        self._stack.enter_context(lock.turn_on(self.device, purpose, self._progress, alone=True))
+        # The judge times nothing here, so it has no cache to flush.
+        on_gpu = self.device.type == "cuda"
+        self._flush = torch.zeros(1, dtype=torch.int32, device="cuda") if on_gpu else None
         with load_reference(self._problem, self._folder / "plain") as plain:
             for spec in self._options.cases:
                 plain.validate(spec)
         steered = load_reference(steering.steered(self._problem), self._folder / "steered")
         self._reference = self._stack.enter_context(steered)
         return self._reference
-
-    @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
-        import torch
-
-        self._flush = None
-        if self.device.type == "cpu":
-            yield
-            return
-
-        def on_wait(holder: str) -> None:
-            self._progress(Progress(f"waiting for the GPU, in use by {holder}", notice=True))
-
-        gpu = torch.cuda.get_device_properties(0)
-        path = lock.LOCK_FOLDER / f"kernelcup-gpu-{gpu.uuid}.lock"
-        purpose = f"{self._stand_in.name} on {self._problem.name}"
-        with lock.take_turn(path, purpose, on_wait, alone=True):
-            # The judge times nothing here, so it has no cache to flush.
-            self._flush = torch.zeros(1, dtype=torch.int32, device="cuda")
-            yield
 
     def _open(self) -> "Contestant":
         from kernelcup.judge.contestant import Contestant

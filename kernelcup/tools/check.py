@@ -11,7 +11,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from kernelcup.errors import ProblemError
-from kernelcup.judge import Progress, needs, seeds
+from kernelcup.judge import Progress, lock, needs, seeds
 from kernelcup.judge.device import describe_chosen
 from kernelcup.judge.reference import Reference, explain, load_reference
 from kernelcup.judge.trial import pack
@@ -46,6 +46,7 @@ def check_problem(
     cases += [(Kind.BENCHMARK, spec) for spec in own.benchmarks]
     found = []
     with (
+        lock.turn_on(described, f"a check of {problem.name}", progress, alone=False),
         tempfile.TemporaryDirectory(prefix="kernelcup-") as folder,
         load_reference(problem, Path(folder)) as reference,
     ):

@@ -1,13 +1,20 @@
 """`new`, `problems --check` and `eval --watch`."""
 
+import contextlib
+import dataclasses
 import json
 import signal
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from kernelcup import shipped
+from kernelcup.judge import lock
+from kernelcup.problem import load_problem
+from kernelcup.tools import check
 from tests.tools.support import DOUBLE, cli, start, write, write_double
 
 
@@ -70,14 +77,37 @@ def test_the_check_finds_an_output_that_is_never_read(tmp_path):
     assert ran.exit_code == 1 and "in integers by 1, passes" in ran.stdout
 
 
-def test_watch_runs_again_when_a_neighbour_is_saved(tmp_path, double):
+def test_a_check_waits_for_a_timed_run_on_its_gpu(tmp_path, monkeypatch, double):
+    gpu = dataclasses.replace(check.describe_chosen("cpu"), type="cuda")
+    monkeypatch.setattr(check, "describe_chosen", lambda _: gpu)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="1"))
+    monkeypatch.setattr(lock, "LOCK_FOLDER", tmp_path)
+    heard = []
+    with contextlib.ExitStack() as timed_run:
+        timed_run.enter_context(lock.turn_on(gpu, "a.py on eigh", heard.append, alone=True))
+
+        def give_way(progress):
+            heard.append(progress)
+            timed_run.close()
+
+        assert all(case.passed for case in check.check_problem(load_problem(double), "", give_way))
+    assert heard[0].notice
+    assert "a.py on eigh" in heard[0].text
+    assert "a check of double" in (tmp_path / "kernelcup-gpu-1.lock").read_text()
+
+
+@pytest.mark.parametrize("saved", ["factor.py", "common/staged.py"])
+def test_watch_runs_again_when_a_neighbour_or_a_staged_file_is_saved(tmp_path, double, saved):
     kernel = "import factor\ndef custom_kernel(data): return factor.K * data"
-    write(tmp_path, {"k.py": kernel, "factor.py": "K = 30"})
+    write(tmp_path, {"k.py": kernel, saved: "K = 30"})
+    if saved != "factor.py":
+        with (double / "task.yml").open("a") as task:
+            task.write(f"files: [{{name: reference.py}}, {{name: factor.py, source: ../{saved}}}]")
     command = ("eval", "k.py", "-p", double, "--mode", "test", "--watch", "--json")
     with start(*command, stdout=subprocess.PIPE) as watching:
         try:
             assert json.loads(watching.stdout.readline())["status"] == "wrong"
-            Path("factor.py").write_text("K = 2")
+            Path(saved).write_text("K = 2")
             assert json.loads(watching.stdout.readline())["status"] == "passed"
         finally:
             watching.send_signal(signal.SIGTERM)
