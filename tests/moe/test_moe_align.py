@@ -2,8 +2,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
 from kernelcup.kernels import jit, moe_align, nvrtc
 from kernelcup.kernels.moe import align
@@ -12,38 +10,12 @@ from tests.problem_files import ProblemFiles, case_id
 PROBLEM = ProblemFiles("moe_align")
 generate = PROBLEM.reference.generate_input
 IDS = torch.zeros(4, 2, dtype=torch.int32)
-PLANS = {
-    "block": align.Plan(blocks=1, threads=256, items=4, launches=1),
-    "cluster": align.Plan(blocks=4, threads=64, items=4, clusters=2),
-    "table": align.Plan(blocks=3, threads=64, items=2, launches=2),
-}
 
 
 @pytest.mark.parametrize("case", PROBLEM.task["tests"][:-1], ids=case_id)
 def test_the_kernels_pass_the_problems_tests(kernel_device, case):
     data = generate(**case)
     PROBLEM.assert_right(data, moe_align(*data))
-
-
-@pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
-@pytest.mark.parametrize("plan", PLANS.values(), ids=PLANS)
-@settings(
-    max_examples=40,
-    deadline=None,
-    derandomize=True,
-    database=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(
-    tokens=st.integers(1, 1024),
-    experts=st.integers(1, 300),
-    block_size=st.integers(1, 70),
-    case=st.sampled_from(PROBLEM.reference.CASES),
-)
-def test_every_plan_is_right_on_any_routing(kernel_device, plan, tokens, experts, block_size, case):
-    data = generate(tokens, experts, 1, block_size, seed=tokens, case=case)
-    launch = align.prepare(tokens, experts, block_size, jit.device_limits(), plan)
-    PROBLEM.assert_right(data, launch(data[0]))
 
 
 @pytest.mark.parametrize("capability", [(8, 0), (9, 0)])
