@@ -36,6 +36,14 @@ class Kind(enum.StrEnum):
     BENCHMARK = "benchmark"
 
 
+class Timer(enum.StrEnum):
+    """Whose clock gave the times. Results of different timers are not ranked together."""
+
+    JUDGE = "judge"
+    RUNNER = "runner"
+    """Release 0.1's: the runner's own events, which the judge only audited."""
+
+
 @dataclass(frozen=True)
 class Device:
     """Times are comparable where name, arch, num_cu and num_chiplets agree."""
@@ -138,6 +146,8 @@ class Result:
     """The files under kernelcup/kernels that the submission used, relative to that folder."""
     log: str = ""
     secret: Secret | None = None
+    timer: Timer = Timer.RUNNER
+    """The default is for stored results that name none; the judge always sets it."""
 
     @property
     def passed(self) -> bool:

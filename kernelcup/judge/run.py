@@ -24,7 +24,7 @@ from kernelcup.judge.scorecard import Scorecard
 from kernelcup.judge.trial import Attempt, Trial, pack
 from kernelcup.judge.verdict import Failure
 from kernelcup.problem import Problem
-from kernelcup.result import Case, Kind, Mode, Result, Status
+from kernelcup.result import Case, Kind, Mode, Result, Status, Timer
 from kernelcup.spec import Spec, format_spec, without_seed
 
 _MIN_FLUSH_BYTES = 256_000_000  # As triton.testing.do_bench.
@@ -200,6 +200,7 @@ class Run:
             ranking_by=self._problem.ranking_by,
             problem_version=self._problem.version,
             mode=self._options.mode,
+            timer=Timer.JUDGE,
             started=started.isoformat(timespec="seconds"),
             wall_s=round(wall_s, 3),
             warnings=tuple(self._monitor.warnings) if self._monitor else (),
