@@ -19,12 +19,13 @@ from pathlib import Path
 from rich.console import Console
 
 from kernelcup import shipped
-from kernelcup.board import comparison, judging, names, plots, ranking, sheets, transfer
+from kernelcup.board import comparison, names, plots, ranking, sheets, transfer
 from kernelcup.board.database import default_home
 from kernelcup.board.model import Run
 from kernelcup.board.reader import StoreReader
 from kernelcup.board.store import Store
 from kernelcup.cli.board_tables import standings_view
+from kernelcup.entries import selection
 from kernelcup.problem import load_problem
 from kernelcup.units import format_margin, format_ratio, format_time
 
@@ -38,7 +39,7 @@ def write(store: Store, name: str) -> str | None:
     """Returns why the problem's record was left as it is, if it was."""
     problem = load_problem(name)
     chosen = []
-    for candidate in judging.shipped_candidates(problem.name):
+    for candidate in selection.shipped_candidates(problem.name):
         if not (ids := store.entry_ids(problem.name, candidate.user)):
             return f"{candidate.user} has not been submitted"
         entry = store.entry(ids[-1])

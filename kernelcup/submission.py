@@ -9,6 +9,7 @@ from typing import Self
 from kernelcup.errors import UsageError
 
 MAX_SOURCE_BYTES = 1_000_000
+_NEEDS = re.compile(r"^#[ \t]*!KERNELCUP[ \t]+needs[ \t]+(\S+)", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Submission:
     @property
     def path(self) -> Path | None:
         return self.folder / (self.link_target or self.name) if self.folder else None
+
+    @property
+    def needs(self) -> list[str]:
+        """What its `#!KERNELCUP needs` lines name: a type of device, or an architecture."""
+        return [need.lower() for need in _NEEDS.findall(self.source)]
 
     @classmethod
     def from_bytes(cls, name: str, content: bytes, folder: Path | None = None) -> Self:

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from kernelcup.board import judging
 from kernelcup.board.database import FILE_NAME, default_home
 from kernelcup.board.store import Store
 from kernelcup.cli.arguments import JsonFlag
 from kernelcup.cli.board_tables import cell, new_table, note
 from kernelcup.cli.serve import CompetitionFlag
 from kernelcup.cli.terminal import console, print_json
+from kernelcup.entries import selection
 from kernelcup.errors import UsageError
 from kernelcup.result import Mode
 from kernelcup.server.accounts import Accounts
@@ -107,7 +107,9 @@ def rejudge(
     """Queue entries to run again on the server's workers. The old results are kept."""
     store = _store()
     contests = () if ids else load_competition(competition or DEFAULT_FILE).contests
-    due = ids or [each for contest in contests for each in judging.outdated(store, contest.problem)]
+    due = ids or [
+        each for contest in contests for each in selection.outdated(store, contest.problem)
+    ]
     queue = Queue(store)
     due = list(dict.fromkeys(due if ids else due + queue.given_up()))
     with store.database.write():
@@ -124,7 +126,7 @@ def submit_shipped(competition: CompetitionFlag = None) -> None:
         (contest.problem, gpu, candidate)
         for contest in load_competition(competition or DEFAULT_FILE).contests
         for gpu in contest.gpus or queue.known_gpus()
-        for candidate in judging.shipped_candidates(contest.problem.folder.name)
+        for candidate in selection.shipped_candidates(contest.problem.folder.name)
     ]
     if not work:
         raise UsageError("no worker has joined yet, or no entries are shipped for these problems")

@@ -57,7 +57,7 @@ def open_reader(
         return local_reader(records, version)
     if records or version:
         raise UsageError("--server goes with neither --records nor --problem-version")
-    from kernelcup.board.remote import RemoteReader
+    from kernelcup.server.client import RemoteReader
 
     return RemoteReader(server, token)
 

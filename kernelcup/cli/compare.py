@@ -7,7 +7,7 @@ import typer
 from rich.console import Group
 
 from kernelcup import records as record_types
-from kernelcup.board import comparison, judging
+from kernelcup.board import comparison
 from kernelcup.board.database import default_home
 from kernelcup.board.model import Entry
 from kernelcup.board.reader import Reader, StoreReader, find_problem
@@ -16,6 +16,7 @@ from kernelcup.cli import arguments
 from kernelcup.cli import board_arguments as flags
 from kernelcup.cli.board_tables import cell, comparison_view, note
 from kernelcup.cli.terminal import console, live_progress, print_error, print_json
+from kernelcup.entries import judging
 from kernelcup.errors import UsageError
 from kernelcup.files import check_writable
 from kernelcup.judge import Options, Sampling, Sandbox

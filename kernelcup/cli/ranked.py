@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import typer
 
-from kernelcup.board import comparison, devices, judging
+from kernelcup.board import comparison
 from kernelcup.board.database import StoreError, default_home
-from kernelcup.board.judging import Candidate
 from kernelcup.board.model import Details
 from kernelcup.board.reader import Reader, StoreReader
 from kernelcup.board.store import Store
@@ -15,12 +14,11 @@ from kernelcup.cli.board_tables import cell, describe_change, note
 from kernelcup.cli.report import print_report
 from kernelcup.cli.show import details_json
 from kernelcup.cli.terminal import console, live_progress, print_error, print_json
+from kernelcup.entries import judging
+from kernelcup.entries.selection import Work
 from kernelcup.judge import Limits, Options, Sampling, Sandbox
-from kernelcup.problem import Problem
 from kernelcup.result import Mode
 from kernelcup.units import format_margin, format_time
-
-Work = list[tuple[Problem, list[Candidate]]]
 
 
 def judge_options(device: str, sandbox: bool, sampling: Sampling, limits: Limits) -> Options:
@@ -32,16 +30,6 @@ def judge_options(device: str, sandbox: bool, sampling: Sampling, limits: Limits
         sampling=sampling,
         limits=limits,
     )
-
-
-def runnable(candidates: list[Candidate], problem: Problem, device: str) -> list[Candidate]:
-    kept = []
-    for candidate in candidates:
-        if reason := devices.unmet_need(candidate.submission, device):
-            skip(f"{candidate.submission.name} for {problem.name}", reason)
-        else:
-            kept.append(candidate)
-    return kept
 
 
 def skip(what: str, reason: str) -> None:

@@ -13,7 +13,6 @@ import typer
 
 from kernelcup import judge
 from kernelcup.board.database import default_home
-from kernelcup.board.devices import named_devices
 from kernelcup.cli import arguments, hints
 from kernelcup.cli.board_tables import cell
 from kernelcup.cli.terminal import console
@@ -21,6 +20,7 @@ from kernelcup.errors import UsageError
 from kernelcup.judge import Limits, Options, Sampling, Sandbox
 from kernelcup.server.competition import DEFAULT_FILE, NAME_PATTERN, Competition, load_competition
 from kernelcup.server.desk import Desk
+from kernelcup.server.devices import named_devices
 from kernelcup.server.schema import open_store
 from kernelcup.server.task import Station
 from kernelcup.server.workers import LocalWorkers, Workers

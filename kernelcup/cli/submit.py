@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from kernelcup import shipped
-from kernelcup.board import judging, names
+from kernelcup.board import names
 from kernelcup.board.database import default_home
-from kernelcup.board.judging import Candidate
 from kernelcup.board.model import Details, JobStatus
 from kernelcup.board.reader import Reader, StoreReader, find_problem
 from kernelcup.board.store import Store
 from kernelcup.cli import arguments, ranked
 from kernelcup.cli import board_arguments as flags
-from kernelcup.cli.ranked import Work
 from kernelcup.cli.show import describe_job
 from kernelcup.cli.terminal import live_progress
+from kernelcup.entries import selection
+from kernelcup.entries.judging import Candidate
+from kernelcup.entries.selection import Work
 from kernelcup.errors import UsageError
 from kernelcup.judge import Limits, Progress, Sampling
 from kernelcup.submission import Submission
 
 if TYPE_CHECKING:
-    from kernelcup.board.remote import RemoteReader
+    from kernelcup.server.client import RemoteReader
 
 _POLL_S = 0.5
 _PATIENCE_S = 120
@@ -65,7 +65,7 @@ def command(
     submissions = [arguments.read_submission(path) for path in files or ()]
     reader: Reader
     if server:
-        from kernelcup.board.remote import RemoteReader
+        from kernelcup.server.client import RemoteReader
 
         if not submissions:
             raise UsageError("name a file to send to the server")
@@ -76,7 +76,7 @@ def command(
         if submissions:
             work = _grouped(store, submissions, problem, names.user_name(_user(user)))
         else:
-            work = _shipped(store, problem, device)
+            work = selection.shipped_work(store, problem, device, ranked.skip)
         options = ranked.judge_options(
             device,
             sandbox,
@@ -107,13 +107,6 @@ def _grouped(store: Store, submissions: list[Submission], flag: str | None, user
     return work
 
 
-def _shipped(store: Store, flag: str | None, device: str) -> Work:
-    problems = [find_problem(store, name) for name in ([flag] if flag else shipped.problem_names())]
-    if flag and not judging.shipped_candidates(problems[0].name):
-        raise UsageError(f"no entries are shipped for {problems[0].name}; name a file")
-    return [(p, ranked.runnable(judging.shipped_candidates(p.name), p, device)) for p in problems]
-
-
 def _on_server(
     remote: "RemoteReader", submissions: list[Submission], flag: str | None, gpu: str | None
 ) -> Iterator[Details]:
@@ -122,7 +115,7 @@ def _on_server(
 
 
 def _wait(remote: "RemoteReader", job: JobStatus) -> Details:
-    from kernelcup.board.remote import ServerUnreachableError
+    from kernelcup.server.client import ServerUnreachableError
 
     told, last_heard = "", time.monotonic()
     with live_progress() as progress:

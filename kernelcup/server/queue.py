@@ -8,10 +8,10 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelcup.board import devices
 from kernelcup.board.model import JobState, JobStatus, timestamp
 from kernelcup.board.store import Store, new_uid
 from kernelcup.result import Mode
+from kernelcup.server import devices
 
 MAX_ATTEMPTS = 3
 ADMIN_LANE = ""

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from kernelcup import records
-from kernelcup.board import judging
 from kernelcup.board.names import one_line
+from kernelcup.entries import judging
 from kernelcup.errors import RecordError, UsageError
 from kernelcup.judge import Limits, Options, Progress, Sampling, Sandbox
 from kernelcup.judge.staging import write_files

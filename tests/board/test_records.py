@@ -7,8 +7,9 @@ import pytest
 
 from benchmarks import records
 from kernelcup import shipped
-from kernelcup.board import judging, transfer
+from kernelcup.board import transfer
 from kernelcup.board.store import Store
+from kernelcup.entries import selection
 from kernelcup.problem import load_problem
 from tests.board.support import H100, SECRET_SEED, add, made_up
 
@@ -29,7 +30,7 @@ def page(tmp_path, monkeypatch):
 
 def submit_shipped(store, device=H100, suffix="", warnings=()):
     problem = load_problem("moe_align")
-    for each in judging.shipped_candidates(problem.name):
+    for each in selection.shipped_candidates(problem.name):
         result = made_up(problem, 1e-5 if each.user == "kernelcup" else 4e-4, device=device)
         result = dataclasses.replace(result, warnings=warnings)
         add(store, problem, each.user, result, source=each.submission.source + suffix, sitting="s")

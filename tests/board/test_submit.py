@@ -6,8 +6,9 @@ import shutil
 import pytest
 
 from kernelcup import shipped
-from kernelcup.board import devices, judging
+from kernelcup.entries import selection
 from kernelcup.result import Device, Mode
+from kernelcup.server import devices
 from tests.board.support import WRONG, add, cli, made_up, sleeper
 
 QUICK = ("--device", "cpu", "--budget", "0")
@@ -71,8 +72,8 @@ def test_rejudging_all_ranks_no_upload_that_was_only_tested(problem, store):
     store.disqualify(add(store, problem, "bob", 1e-3), "it cheated")
     assert "nothing to rejudge" in cli("rejudge", "--all").stdout
     ranked = add(store, problem, "ann", 1e-3)
-    assert judging.outdated(store, problem, every=True) == [ranked]
-    assert judging.outdated(store, problem) == []
+    assert selection.outdated(store, problem, every=True) == [ranked]
+    assert selection.outdated(store, problem) == []
 
 
 def test_with_no_file_the_shipped_entries_are_submitted(tmp_path, problem, monkeypatch):

@@ -3,7 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 
-from kernelcup.board import remote
+from kernelcup.server import client as remote
 from tests.board.support import add, cli, failure
 from tests.server.support import SOURCE, accepted
 

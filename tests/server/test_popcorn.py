@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from kernelcup.board import judging
+from kernelcup.entries import judging
 from kernelcup.judge import Sampling, Sandbox
 from kernelcup.judge.process import judge
 from kernelcup.result import Case, Kind, Status

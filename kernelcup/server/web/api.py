@@ -10,10 +10,10 @@ from fastapi.responses import PlainTextResponse
 from kernelcup import records
 from kernelcup.board import comparison, ranking
 from kernelcup.board.model import Details, JobStatus, Standings, timestamp
-from kernelcup.board.remote import PAGE
 from kernelcup.board.transfer import entry_to_json
 from kernelcup.errors import UsageError
 from kernelcup.server.accounts import User
+from kernelcup.server.client import PAGE
 from kernelcup.server.competition import Contest
 from kernelcup.server.web.access import Member, TheHost, Viewer, require_admin
 from kernelcup.server.web.host import Host

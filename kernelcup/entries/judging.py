@@ -4,12 +4,11 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from kernelcup import shipped
-from kernelcup.board import library, names
 from kernelcup.board.store import Store, new_run, new_uid
+from kernelcup.entries import library
 from kernelcup.judge import Options, Progress, evaluate
 from kernelcup.problem import Problem
-from kernelcup.result import Mode, Result
+from kernelcup.result import Result
 from kernelcup.submission import Submission
 
 MAX_SITTING = 6
@@ -32,17 +31,6 @@ class Judged:
     result: Result
     sitting: str
     library: dict[str, bytes]
-
-
-def shipped_candidates(problem: str) -> list[Candidate]:
-    ours = shipped.our_entry(problem)
-    return [
-        Candidate(
-            names.OUR_USER if path == ours else names.shipped_user(path.stem), Submission.read(path)
-        )
-        for path in shipped.entries(problem)
-        if not path.name.startswith("_")
-    ]
 
 
 def sittings(candidates: Sequence[Candidate]) -> Iterator[Sequence[Candidate]]:
@@ -79,18 +67,3 @@ def record(store: Store, problem: Problem, judged: Sequence[Judged]) -> list[int
             store.add_run(entry_id, new_run(problem, each.result, each.sitting))
             ids.append(entry_id)
     return ids
-
-
-def outdated(store: Store, problem: Problem, *, every: bool = False) -> list[int]:
-    """The entries with a leaderboard run on some version of the problem, but not on this one.
-
-    `every` adds those with one on this. An upload that was only tested is never among them: ranking
-    it would make its source public.
-    """
-    with store.database.read() as db:
-        query = """SELECT submission_id FROM runs JOIN boards ON boards.id = board_id
-                   JOIN submissions ON submissions.id = submission_id
-                   WHERE boards.problem = ? AND mode = ? AND disqualified = ''
-                   GROUP BY submission_id HAVING NOT max(version = ?) OR ?"""
-        values = (problem.name, Mode.LEADERBOARD, problem.version, every)
-        return [row[0] for row in db.execute(query, values)]
