@@ -106,10 +106,8 @@ def rejudge(
 ) -> None:
     """Queue entries to run again on the server's workers. The old results are kept."""
     store = _store()
-    contests = () if ids else load_competition(competition or DEFAULT_FILE).contests
-    due = ids or [
-        each for contest in contests for each in selection.outdated(store, contest.problem)
-    ]
+    problems = () if ids else load_competition(competition or DEFAULT_FILE).problems
+    due = ids or [each for hosted in problems for each in selection.outdated(store, hosted.problem)]
     queue = Queue(store)
     due = list(dict.fromkeys(due if ids else due + queue.given_up()))
     with store.database.write():
@@ -123,10 +121,10 @@ def submit_shipped(competition: CompetitionFlag = None) -> None:
     store = open_store(default_home())
     queue = Queue(store)
     work = [
-        (contest.problem, gpu, candidate)
-        for contest in load_competition(competition or DEFAULT_FILE).contests
-        for gpu in contest.gpus or queue.known_gpus()
-        for candidate in selection.shipped_candidates(contest.problem.folder.name)
+        (hosted.problem, gpu, candidate)
+        for hosted in load_competition(competition or DEFAULT_FILE).problems
+        for gpu in hosted.gpus or queue.known_gpus()
+        for candidate in selection.shipped_candidates(hosted.problem.folder.name)
     ]
     if not work:
         raise UsageError("no worker has joined yet, or no entries are shipped for these problems")

@@ -19,10 +19,10 @@ from kernelcup.cli.terminal import console
 from kernelcup.errors import UsageError
 from kernelcup.judge import Limits, Options, Sampling, Sandbox
 from kernelcup.server.competition import DEFAULT_FILE, NAME_PATTERN, Competition, load_competition
-from kernelcup.server.desk import Desk
 from kernelcup.server.devices import named_devices
+from kernelcup.server.job_service import JobService
 from kernelcup.server.schema import open_store
-from kernelcup.server.task import Station
+from kernelcup.server.task import WorkerConfig
 from kernelcup.server.workers import LocalWorkers, Workers
 
 CompetitionFlag = Annotated[
@@ -64,23 +64,25 @@ def command(
     """Host a competition: the API, the pages, the queue and a worker for each local GPU."""
     with arguments.needs_extra("server"):
         from kernelcup.server.web.app import run
-        from kernelcup.server.web.host import Host
+        from kernelcup.server.web.service import CompetitionService
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
     competition = load_competition(competition_file or DEFAULT_FILE)
     home = default_home()
     store = open_store(home)
     limits = Limits(timeout, max_memory, max_processes, max_file, max_log, max_output)
-    desk = Desk(store, competition, Options(limits=limits, sampling=Sampling(budget_s=budget)))
+    jobs = JobService(
+        store, competition, Options(limits=limits, sampling=Sampling(budget_s=budget))
+    )
     with _only_server(home), _listen(address, port) as listener:
         workers: Workers
         if broker:
             with arguments.needs_extra("fleet"):
                 from kernelcup.server.dispatcher import Dispatcher
                 from kernelcup.server.fleet import Fleet
-            workers = Dispatcher(desk, Fleet(broker), lease)
+            workers = Dispatcher(jobs, Fleet(broker), lease)
         else:
-            folders = [contest.problem.folder for contest in competition.contests]
-            workers = LocalWorkers(desk, _stations(device, gpu, allow_weak_sandbox, *folders))
+            folders = [hosted.problem.folder for hosted in competition.problems]
+            workers = LocalWorkers(jobs, _worker_configs(device, gpu, allow_weak_sandbox, *folders))
             _warn_of_missing_gpus(competition, workers)
         shown = f"[{address}]" if ":" in address else address
         url = f"http://{shown}:{listener.getsockname()[1]}"
@@ -91,7 +93,7 @@ def command(
             cell(f"  {hints.command('admin', 'add-user', 'NAME', home=home)}"), soft_wrap=True
         )
         with contextlib.suppress(KeyboardInterrupt):
-            run(Host(store, competition, workers), listener)
+            run(CompetitionService(store, competition, workers), listener)
 
 
 def worker(
@@ -105,13 +107,15 @@ def worker(
         from kernelcup.server.fleet import Fleet
         from kernelcup.server.fleet_worker import run_workers
     Fleet(broker)  # A bad address is named before any process starts.
-    stations = _stations(device, gpu, allow_weak_sandbox)
-    for station in stations:
-        console().print(f"Taking {station.gpu} jobs on {station.device}")
-    run_workers(broker, stations)
+    configs = _worker_configs(device, gpu, allow_weak_sandbox)
+    for config in configs:
+        console().print(f"Taking {config.gpu} jobs on {config.device}")
+    run_workers(broker, configs)
 
 
-def _stations(device: str, gpu: str | None, allow_weak: bool, *private: Path) -> list[Station]:
+def _worker_configs(
+    device: str, gpu: str | None, allow_weak: bool, *private: Path
+) -> list[WorkerConfig]:
     if gpu and not re.fullmatch(NAME_PATTERN, gpu, re.ASCII):
         raise UsageError("--gpu takes only letters, digits and . _ -")
     if not allow_weak and (gaps := judge.sandbox_gaps()):
@@ -121,13 +125,13 @@ def _stations(device: str, gpu: str | None, allow_weak: bool, *private: Path) ->
         )
     sandbox = Sandbox.ON if allow_weak else Sandbox.REQUIRED
     return [
-        Station(option, name, sandbox, (default_home(), *private))
+        WorkerConfig(option, name, sandbox, (default_home(), *private))
         for option, name in named_devices(device, gpu).items()
     ]
 
 
 def _warn_of_missing_gpus(competition: Competition, workers: Workers) -> None:
-    wanted = {gpu for contest in competition.contests for gpu in contest.gpus}
+    wanted = {gpu for hosted in competition.problems for gpu in hosted.gpus}
     for gpu in sorted(gpu for gpu in wanted if not workers.can_run(gpu)):
         here = ", ".join(sorted(set(workers.present())))
         logging.warning(

@@ -20,7 +20,7 @@ _HOURLY_LIMIT = 30
 
 
 @dataclass(frozen=True)
-class Contest:
+class HostedProblem:
     """One problem of a competition."""
 
     problem: Problem
@@ -38,14 +38,14 @@ class Contest:
 class Competition:
     name: str
     description: str
-    contests: tuple[Contest, ...]
+    problems: tuple[HostedProblem, ...]
     hourly_limit: int
     """Uploads for each user in any hour; 0 for no limit."""
     allow_kernels: bool
     """Whether uploads may import kernelcup.kernels."""
 
-    def find(self, name: str) -> Contest | None:
-        return next((c for c in self.contests if c.problem.name.lower() == name.lower()), None)
+    def find(self, name: str) -> HostedProblem | None:
+        return next((c for c in self.problems if c.problem.name.lower() == name.lower()), None)
 
 
 def load_competition(path: Path) -> Competition:
@@ -63,8 +63,8 @@ def _build(document: Any, folder: Path) -> Competition:
     if not (isinstance(listed, list) and listed):
         raise UsageError("problems must be a list of at least one problem")
     deadline = _deadline(config.get("deadline"), "deadline")
-    contests = [_contest(item, f"problems[{i}]", folder, deadline) for i, item in enumerate(listed)]
-    taken = [contest.problem.name.lower() for contest in contests]
+    problems = [_hosted(item, f"problems[{i}]", folder, deadline) for i, item in enumerate(listed)]
+    taken = [hosted.problem.name.lower() for hosted in problems]
     if repeated := [name for name in taken if taken.count(name) > 1]:
         raise UsageError(f"two problems are named {repeated[0]}")
     limit, allowed = config.get("hourly_limit", _HOURLY_LIMIT), config.get("allow_kernels", False)
@@ -73,7 +73,7 @@ def _build(document: Any, folder: Path) -> Competition:
     if type(allowed) is not bool:
         raise UsageError("allow_kernels must be true or false")
     name, description = (_text(config, key) for key in ("name", "description"))
-    return Competition(name or "kernelcup", description, tuple(contests), limit, allowed)
+    return Competition(name or "kernelcup", description, tuple(problems), limit, allowed)
 
 
 def _mapping(value: Any, where: str, keys: str) -> dict[str, Any]:
@@ -92,7 +92,7 @@ def _text(config: dict[str, Any], key: str) -> str:
     return str(value).strip()
 
 
-def _contest(item: Any, where: str, folder: Path, deadline: datetime | None) -> Contest:
+def _hosted(item: Any, where: str, folder: Path, deadline: datetime | None) -> HostedProblem:
     config = _mapping(item, where, "directory name deadline gpus")
     if not (directory := _text(config, "directory").replace("\\", "/")) or "\0" in directory:
         raise UsageError(f"{where} needs a directory: a problem folder or a built-in name")
@@ -107,7 +107,7 @@ def _contest(item: Any, where: str, folder: Path, deadline: datetime | None) -> 
     for each in (name, *gpus):
         if isinstance(each, list | dict) or not re.fullmatch(NAME_PATTERN, str(each), re.ASCII):
             raise UsageError(f"{where}: the name and each GPU take only letters, digits and . _ -")
-    return Contest(
+    return HostedProblem(
         dataclasses.replace(problem, name=name),
         _deadline(config.get("deadline"), f"{where}.deadline") or deadline,
         tuple(map(str, gpus)),

@@ -12,8 +12,8 @@ import time
 
 from kernelcup.errors import RecordError
 from kernelcup.server.competition import NAME_PATTERN
-from kernelcup.server.desk import Desk
 from kernelcup.server.fleet import BROKER_FAULTS, Fleet, Worker
+from kernelcup.server.job_service import JobService
 from kernelcup.server.queue import Job
 from kernelcup.server.workers import PAUSE_AFTER_FAULT_S, POLL_S
 
@@ -21,11 +21,11 @@ _log = logging.getLogger(__name__)
 
 
 class Dispatcher:
-    def __init__(self, desk: Desk, fleet: Fleet, lease_s: float) -> None:
-        self._desk, self._fleet, self._lease_s = desk, fleet, lease_s
+    def __init__(self, jobs: JobService, fleet: Fleet, lease_s: float) -> None:
+        self._jobs, self._fleet, self._lease_s = jobs, fleet, lease_s
         self._workers: list[Worker] = []
-        self._heard: dict[str, float] = {}
-        """When each running ticket was last known to be in good hands."""
+        self._last_heartbeat: dict[str, float] = {}
+        """When a worker last reported each running attempt."""
         self._stopping = threading.Event()
 
     def start(self) -> None:
@@ -43,21 +43,23 @@ class Dispatcher:
 
     def step(self) -> None:
         self._workers = [w for w in self._fleet.workers() if re.fullmatch(NAME_PATTERN, w.gpu)]
-        known = set(map(str.lower, self._desk.queue.known_gpus()))
+        known = set(map(str.lower, self._jobs.queue.known_gpus()))
         for gpu in {gpu for gpu in self.present() if gpu.lower() not in known}:
-            self._desk.queue.note_gpu(gpu)
-        idle = collections.Counter(w.gpu.lower() for w in self._workers if not w.ticket)
-        running = self._desk.queue.running()
+            self._jobs.queue.register_gpu(gpu)
+        idle = collections.Counter(w.gpu.lower() for w in self._workers if not w.attempt_id)
+        running = self._jobs.queue.running()
         now = time.monotonic()
-        self._heard = {job.ticket: self._heard.get(job.ticket, now) for job in running}
+        self._last_heartbeat = {
+            job.attempt_id: self._last_heartbeat.get(job.attempt_id, now) for job in running
+        }
         for job in running:
             if not (
-                self._collect(job) or self._expire(job, now) or self._fleet.is_taken(job.ticket)
+                self._collect(job) or self._expire(job, now) or self._fleet.is_taken(job.attempt_id)
             ):
                 idle[job.gpu.lower()] -= 1  # One of them is about to take it.
         for gpu in idle.elements():
-            if claimed := self._desk.next_task(gpu):
-                self._fleet.send(claimed[0].ticket, gpu, claimed[1])
+            if claimed := self._jobs.next_task(gpu):
+                self._fleet.send(claimed[0].attempt_id, gpu, claimed[1])
 
     def _run(self) -> None:
         is_down = False
@@ -69,7 +71,7 @@ class Dispatcher:
                 if not is_down:
                     _log.error("cannot reach the broker, so jobs wait: %s", error)
                 # No worker can be heard either, so every lease starts anew when it is back.
-                is_down, self._workers, self._heard = True, [], {}
+                is_down, self._workers, self._last_heartbeat = True, [], {}
             except Exception:
                 _log.exception("the dispatcher met a fault, and carries on")
                 self._stopping.wait(PAUSE_AFTER_FAULT_S)
@@ -77,21 +79,21 @@ class Dispatcher:
 
     def _collect(self, job: Job) -> bool:
         try:
-            if not (report := self._fleet.report(job.ticket)):
+            if not (report := self._fleet.report(job.attempt_id)):
                 return False
-            self._desk.settle(job, report)
+            self._jobs.complete(job, report)
         except RecordError as error:
-            self._desk.refuse(job, str(error))
-        self._fleet.drop_report(job.ticket)  # Only now: until the commit it was the one copy.
+            self._jobs.reject_report(job, str(error))
+        self._fleet.drop_report(job.attempt_id)  # Only now: until the commit it was the one copy.
         return True
 
     def _expire(self, job: Job, now: float) -> bool:
-        if any(worker.ticket == job.ticket for worker in self._workers):
-            self._heard[job.ticket] = now
-        if now - self._heard[job.ticket] <= self._lease_s:
+        if any(worker.attempt_id == job.attempt_id for worker in self._workers):
+            self._last_heartbeat[job.attempt_id] = now
+        if now - self._last_heartbeat[job.attempt_id] <= self._lease_s:
             return False
-        if self._fleet.take(job.ticket):  # No worker had started it, and now none will.
-            self._desk.queue.put_back(job)
+        if self._fleet.take(job.attempt_id):  # No worker had started it, and now none will.
+            self._jobs.queue.release(job)
         else:
-            self._desk.lose(job)
+            self._jobs.worker_lost(job)
         return True

@@ -2,13 +2,13 @@
 
 Celery carries each task to one worker of the right kind. It is not trusted with more, because with
 Redis it cannot tell a lost worker from a slow one: it sends an unacknowledged task again after the
-visibility timeout, whichever is the case, and Redis itself may restart empty. So each attempt has a
-ticket, and:
+visibility timeout, whichever is the case, and Redis itself may restart empty. So each attempt has
+an id, and:
 
-    kernelcup:taken:TICKET    is set once, by the worker that starts the task or by the sender that
+    kernelcup:taken:ATTEMPT   is set once, by the worker that starts the task or by the sender that
                               withdraws it. A second delivery finds it set, and is dropped.
-    kernelcup:worker:NAME     expires unless its worker renews it, and names the ticket in hand.
-    kernelcup:report:TICKET   holds the report until the sender has stored it.
+    kernelcup:worker:NAME     expires unless its worker renews it, and names the attempt in hand.
+    kernelcup:report:ATTEMPT  holds the report until the sender has stored it.
 """
 
 import json
@@ -48,7 +48,7 @@ _SOCKET_TIMEOUTS = {"socket_timeout": 10, "socket_connect_timeout": 5}
 class Worker:
     name: str
     gpu: str
-    ticket: str | None = None
+    attempt_id: str | None = None
 
 
 def queue_name(gpu: str) -> str:
@@ -88,22 +88,22 @@ class Fleet:
             worker_cancel_long_running_tasks_on_connection_loss=False,
         )
 
-    def send(self, ticket: str, gpu: str, task: Task) -> None:
-        arguments = [ticket, json.dumps(records.to_json(task))]
+    def send(self, attempt_id: str, gpu: str, task: Task) -> None:
+        arguments = [attempt_id, json.dumps(records.to_json(task))]
         # Left to itself, Celery would put the source and the problem into its log lines.
-        self.celery.send_task(TASK_NAME, arguments, queue=queue_name(gpu), argsrepr=ticket)
+        self.celery.send_task(TASK_NAME, arguments, queue=queue_name(gpu), argsrepr=attempt_id)
 
-    def take(self, ticket: str) -> bool:
+    def take(self, attempt_id: str) -> bool:
         """True for the first caller only."""
-        return bool(self._redis.set(f"kernelcup:taken:{ticket}", 1, nx=True, ex=_KEEP_S))
+        return bool(self._redis.set(f"kernelcup:taken:{attempt_id}", 1, nx=True, ex=_KEEP_S))
 
-    def is_taken(self, ticket: str) -> bool:
-        return bool(self._redis.exists(f"kernelcup:taken:{ticket}"))
+    def is_taken(self, attempt_id: str) -> bool:
+        return bool(self._redis.exists(f"kernelcup:taken:{attempt_id}"))
 
     def announce(self, worker: Worker) -> None:
         self._redis.set(f"kernelcup:worker:{worker.name}", json.dumps(vars(worker)), ex=_PRESENCE_S)
-        if worker.ticket:  # Again, in case Redis has restarted empty.
-            self.take(worker.ticket)
+        if worker.attempt_id:  # Again, in case Redis has restarted empty.
+            self.take(worker.attempt_id)
 
     def workers(self) -> list[Worker]:
         keys = set(self._redis.scan_iter("kernelcup:worker:*", count=10_000))
@@ -115,12 +115,12 @@ class Fleet:
                 continue
         return found
 
-    def post_report(self, ticket: str, report: Report) -> None:
-        self._redis.set(f"kernelcup:report:{ticket}", json.dumps(report.to_json()), ex=_KEEP_S)
+    def post_report(self, attempt_id: str, report: Report) -> None:
+        self._redis.set(f"kernelcup:report:{attempt_id}", json.dumps(report.to_json()), ex=_KEEP_S)
 
-    def report(self, ticket: str) -> Report | None:
+    def report(self, attempt_id: str) -> Report | None:
         """Raises `RecordError` if it is malformed."""
-        content = self._redis.getrange(f"kernelcup:report:{ticket}", 0, _MAX_REPORT_BYTES)
+        content = self._redis.getrange(f"kernelcup:report:{attempt_id}", 0, _MAX_REPORT_BYTES)
         if len(content) > _MAX_REPORT_BYTES:
             raise RecordError("the report is over the limit of 64 MB")
         try:
@@ -128,8 +128,8 @@ class Fleet:
         except (ValueError, RecursionError) as error:
             raise RecordError(str(error)) from None
 
-    def drop_report(self, ticket: str) -> None:
-        self._redis.delete(f"kernelcup:report:{ticket}")
+    def drop_report(self, attempt_id: str) -> None:
+        self._redis.delete(f"kernelcup:report:{attempt_id}")
 
     def evaluate(
         self, problem: Problem, submissions: Sequence[Submission], options: Options, gpu: str
@@ -147,18 +147,18 @@ class Fleet:
         raise UsageError(f"no worker for {gpu} finished the run in {MAX_ATTEMPTS} attempts")
 
     def _attempt(self, task: Task, gpu: str) -> Report | None:
-        ticket, heard = new_uid(), time.monotonic()
-        self.send(ticket, gpu, task)
+        attempt_id, last_heartbeat = new_uid(), time.monotonic()
+        self.send(attempt_id, gpu, task)
         try:
-            while time.monotonic() - heard < LEASE_S:
-                if report := self.report(ticket):
+            while time.monotonic() - last_heartbeat < LEASE_S:
+                if report := self.report(attempt_id):
                     return report
                 able = [each for each in self.workers() if each.gpu.lower() == gpu.lower()]
-                is_waiting = any(each.ticket for each in able) and not self.is_taken(ticket)
-                if is_waiting or any(each.ticket == ticket for each in able):
-                    heard = time.monotonic()
+                is_waiting = any(each.attempt_id for each in able) and not self.is_taken(attempt_id)
+                if is_waiting or any(each.attempt_id == attempt_id for each in able):
+                    last_heartbeat = time.monotonic()
                 time.sleep(HEARTBEAT_S / 2)
             return None
         finally:
-            self.take(ticket)
-            self.drop_report(ticket)
+            self.take(attempt_id)
+            self.drop_report(attempt_id)

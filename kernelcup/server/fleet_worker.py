@@ -16,20 +16,20 @@ from typing import TypeVar
 from kernelcup import records
 from kernelcup.runner import linux
 from kernelcup.server.fleet import BROKER_FAULTS, HEARTBEAT_S, TASK_NAME, Fleet, Worker, queue_name
-from kernelcup.server.task import Report, Station, Task, execute
+from kernelcup.server.task import Report, Task, WorkerConfig, execute
 
 Value = TypeVar("Value")
 
 _log = logging.getLogger(__name__)
 
 
-def run_workers(url: str, stations: Sequence[Station]) -> None:
+def run_workers(url: str, configs: Sequence[WorkerConfig]) -> None:
     """Returns when all have stopped. On SIGTERM or Ctrl-C each finishes the job in hand."""
-    if len(stations) == 1:
-        CardWorker(Fleet(url), stations[0]).run()
+    if len(configs) == 1:
+        CardWorker(Fleet(url), configs[0]).run()
         return
     context = multiprocessing.get_context("fork")
-    processes = [context.Process(target=_run_child, args=(url, each)) for each in stations]
+    processes = [context.Process(target=_run_child, args=(url, each)) for each in configs]
     for process in processes:
         process.start()
 
@@ -43,25 +43,25 @@ def run_workers(url: str, stations: Sequence[Station]) -> None:
         process.join()
 
 
-def _run_child(url: str, station: Station) -> None:
+def _run_child(url: str, config: WorkerConfig) -> None:
     linux.end_with_parent(signal.SIGKILL)
-    CardWorker(Fleet(url), station).run()
+    CardWorker(Fleet(url), config).run()
 
 
 class CardWorker:
-    def __init__(self, fleet: Fleet, station: Station) -> None:
-        self._fleet, self._station = fleet, station
-        self._state = Worker(f"{socket.gethostname()}/{os.getpid()}/{station.device}", station.gpu)
+    def __init__(self, fleet: Fleet, config: WorkerConfig) -> None:
+        self._fleet, self._config = fleet, config
+        self._state = Worker(f"{socket.gethostname()}/{os.getpid()}/{config.device}", config.gpu)
 
     def run(self) -> None:
         @self._fleet.celery.task(name=TASK_NAME)
-        def judge(ticket: str, task: str) -> None:
-            self._handle(ticket, task)
+        def judge(attempt_id: str, task: str) -> None:
+            self._handle(attempt_id, task)
 
-        threading.Thread(target=self._beat, daemon=True).start()
+        threading.Thread(target=self._send_heartbeats, daemon=True).start()
         self._fleet.celery.Worker(
             hostname=f"kernelcup@{self._state.name}",
-            queues=[queue_name(self._station.gpu)],
+            queues=[queue_name(self._config.gpu)],
             pool_cls="solo",
             concurrency=1,
             loglevel="INFO",
@@ -71,20 +71,20 @@ class CardWorker:
             without_heartbeat=True,
         ).start()
 
-    def _handle(self, ticket: str, task: str) -> None:
-        if not _persistently(lambda: self._fleet.take(ticket)):
+    def _handle(self, attempt_id: str, task: str) -> None:
+        if not _retrying(lambda: self._fleet.take(attempt_id)):
             _log.info("dropped a task that was withdrawn or has already run")
             return
-        self._state = dataclasses.replace(self._state, ticket=ticket)
+        self._state = dataclasses.replace(self._state, attempt_id=attempt_id)
         try:
-            report = execute(records.from_json(Task, json.loads(task)), self._station)
+            report = execute(records.from_json(Task, json.loads(task)), self._config)
         except Exception as error:
             _log.exception("the task could not be run")
             report = Report(error=f"{type(error).__name__}: {error}")
-        _persistently(lambda: self._fleet.post_report(ticket, report))
-        self._state = dataclasses.replace(self._state, ticket=None)
+        _retrying(lambda: self._fleet.post_report(attempt_id, report))
+        self._state = dataclasses.replace(self._state, attempt_id=None)
 
-    def _beat(self) -> None:
+    def _send_heartbeats(self) -> None:
         """In a thread of its own, because Celery's solo pool does nothing else during a task."""
         while True:
             with contextlib.suppress(*BROKER_FAULTS):
@@ -92,7 +92,7 @@ class CardWorker:
             time.sleep(HEARTBEAT_S)
 
 
-def _persistently(action: Callable[[], Value]) -> Value:
+def _retrying(action: Callable[[], Value]) -> Value:
     while True:
         try:
             return action()

@@ -13,7 +13,7 @@ _MAX_ROWS, _MAX_CHARACTERS = 100, 1000
 
 
 def save(store: Store, entry_id: int, cases: Sequence[CaseProfile]) -> None:
-    document = json.dumps([_tamed(case.to_json()) for case in cases])
+    document = json.dumps([_sanitized(case.to_json()) for case in cases])
     with store.database.write() as db:
         db.execute("REPLACE INTO profiles VALUES (?, ?)", (entry_id, document))
 
@@ -26,9 +26,9 @@ def load(store: Store, entry_id: int) -> list[dict[str, Any]]:
     return json.loads(row[0]) if row else []
 
 
-def _tamed(value: Any) -> Any:
+def _sanitized(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _tamed(item) for key, item in value.items()}
+        return {key: _sanitized(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_tamed, value[:_MAX_ROWS]))
+        return list(map(_sanitized, value[:_MAX_ROWS]))
     return one_line(value[:_MAX_CHARACTERS]) if isinstance(value, str) else value

@@ -26,7 +26,7 @@ _WITH_SUBMISSION = """SELECT jobs.*, user, problem FROM jobs
 class Job:
     """One attempt at running a submission."""
 
-    ticket: str
+    attempt_id: str
     entry_id: int
     gpu: str
     mode: str
@@ -38,7 +38,7 @@ class Queue:
 
     def add(self, entry_id: int, lane: str, gpu: str, mode: str) -> None:
         with self._database.write() as db:
-            self.note_gpu(gpu)
+            self.register_gpu(gpu)
             db.execute(
                 """INSERT INTO jobs (submission_id, lane, gpu, mode, created, turn)
                    VALUES (:id, :lane, :gpu, :mode, :now, max(
@@ -72,7 +72,7 @@ class Queue:
             db.execute(
                 """UPDATE jobs SET state = 'running', attempts = attempts + 1, ticket = ?,
                    started = ? WHERE id = ?""",
-                (job.ticket, timestamp(), row["id"]),
+                (job.attempt_id, timestamp(), row["id"]),
             )
             db.execute("UPDATE gpus SET turn = max(turn, ?) WHERE name = ?", (row["turn"], gpu))
         return job
@@ -83,19 +83,19 @@ class Queue:
         with self._database.write() as db:
             query = """UPDATE jobs SET state = ?, error = ?, finished = ?,
                        ticket = NULL WHERE ticket = ?"""
-            values = (state, error, timestamp(), job.ticket)
+            values = (state, error, timestamp(), job.attempt_id)
             return bool(db.execute(query, values).rowcount)
 
     def retry(self, job: Job, why: str) -> None:
         """The attempt failed for want of a result. The job keeps its turn."""
         with self._database.write() as db:
             query = "SELECT 1 FROM jobs WHERE ticket = ? AND attempts >= ?"
-            if db.execute(query, (job.ticket, MAX_ATTEMPTS)).fetchone():
+            if db.execute(query, (job.attempt_id, MAX_ATTEMPTS)).fetchone():
                 self.finish(job, error=f"gave up after {MAX_ATTEMPTS} attempts: {why}")
             else:
                 self._requeue(db, job, refund=0)
 
-    def put_back(self, job: Job) -> None:
+    def release(self, job: Job) -> None:
         """The attempt never started, or the server is stopping: it is not counted."""
         with self._database.write() as db:
             self._requeue(db, job, refund=1)
@@ -153,7 +153,7 @@ class Queue:
             row = db.execute(query, (lane, count - 1)).fetchone()
         return row[0] if row else None
 
-    def note_gpu(self, gpu: str) -> None:
+    def register_gpu(self, gpu: str) -> None:
         with self._database.write() as db:
             db.execute("INSERT OR IGNORE INTO gpus (name) VALUES (?)", (gpu,))
 
@@ -165,7 +165,7 @@ class Queue:
         db.execute(
             """UPDATE jobs SET state = 'queued', attempts = attempts - ?, ticket = NULL,
                started = NULL WHERE ticket = ?""",
-            (refund, job.ticket),
+            (refund, job.attempt_id),
         )
 
 

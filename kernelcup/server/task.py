@@ -114,7 +114,7 @@ class Report:
 
 
 @dataclass(frozen=True)
-class Station:
+class WorkerConfig:
     """A worker's own settings."""
 
     device: str
@@ -124,7 +124,7 @@ class Station:
     hidden: tuple[Path, ...] = ()
 
 
-def execute(task: Task, station: Station) -> Report:
+def execute(task: Task, config: WorkerConfig) -> Report:
     try:
         if task.schema > SCHEMA:
             raise UsageError("the job comes from a newer kernelcup; upgrade this worker")
@@ -135,9 +135,9 @@ def execute(task: Task, station: Station) -> Report:
             hide_kernels=task.hide_kernels,
             limits=task.limits,
             sampling=task.sampling,
-            device=station.device,
-            sandbox=station.sandbox,
-            hidden=station.hidden,
+            device=config.device,
+            sandbox=config.sandbox,
+            hidden=config.hidden,
         )
         candidates = [judging.Candidate("", each.unpack()) for each in task.submissions]
         problem, profile = _problem(task), []

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Sequence
 from typing import Protocol
 
-from kernelcup.server.desk import Desk
-from kernelcup.server.task import Station, execute
+from kernelcup.server.job_service import JobService
+from kernelcup.server.task import WorkerConfig, execute
 
 POLL_S = 0.2
 PAUSE_AFTER_FAULT_S = 2
@@ -27,44 +27,44 @@ class Workers(Protocol):
 
 
 class LocalWorkers:
-    def __init__(self, desk: Desk, stations: Sequence[Station]) -> None:
-        self._desk, self._stations = desk, stations
+    def __init__(self, jobs: JobService, configs: Sequence[WorkerConfig]) -> None:
+        self._jobs, self._configs = jobs, configs
         self._stopping = threading.Event()
 
     def start(self) -> None:
         # No other server has this store, so these were running when the last one died.
-        for job in self._desk.queue.running():
-            self._desk.lose(job)
-        for station in self._stations:
-            self._desk.queue.note_gpu(station.gpu)
-            threading.Thread(target=self._work, args=(station,), daemon=True).start()
+        for job in self._jobs.queue.running():
+            self._jobs.worker_lost(job)
+        for config in self._configs:
+            self._jobs.queue.register_gpu(config.gpu)
+            threading.Thread(target=self._work, args=(config,), daemon=True).start()
 
     def stop(self) -> None:
         """A run in progress ends with this process, and starts afresh with the next server."""
         self._stopping.set()
-        for job in self._desk.queue.running():
-            self._desk.queue.put_back(job)
+        for job in self._jobs.queue.running():
+            self._jobs.queue.release(job)
 
     def present(self) -> list[str]:
-        return [station.gpu for station in self._stations]
+        return [config.gpu for config in self._configs]
 
     def can_run(self, gpu: str) -> bool:
         return gpu.lower() in map(str.lower, self.present())
 
-    def _work(self, station: Station) -> None:
+    def _work(self, config: WorkerConfig) -> None:
         job = report = None
         while not self._stopping.is_set():
             try:
                 if job and report:  # Kept through a fault of the store, such as a full disk.
-                    self._desk.settle(job, report)
+                    self._jobs.complete(job, report)
                 elif job:
-                    self._desk.lose(job)
+                    self._jobs.worker_lost(job)
                 job = report = None
-                if claimed := self._desk.next_task(station.gpu):
+                if claimed := self._jobs.next_task(config.gpu):
                     job, task = claimed
-                    report = execute(task, station)
+                    report = execute(task, config)
                 else:
                     self._stopping.wait(POLL_S)
             except Exception:
-                _log.exception("the worker on %s met a fault, and carries on", station.device)
+                _log.exception("the worker on %s met a fault, and carries on", config.device)
                 self._stopping.wait(PAUSE_AFTER_FAULT_S)

@@ -13,11 +13,11 @@ import uvicorn
 
 from kernelcup.judge import Options
 from kernelcup.server.competition import load_competition
-from kernelcup.server.desk import Desk
+from kernelcup.server.job_service import JobService
 from kernelcup.server.schema import open_store
-from kernelcup.server.task import Report, Station
+from kernelcup.server.task import Report, WorkerConfig
 from kernelcup.server.web.app import create_app
-from kernelcup.server.web.host import Host
+from kernelcup.server.web.service import CompetitionService
 from kernelcup.server.workers import LocalWorkers
 from tests.board.support import KERNELCUP, environment, made_up
 
@@ -111,7 +111,7 @@ class Redis:
 
 class _IdleWorkers(LocalWorkers):
     def start(self):
-        self._desk.queue.note_gpu("H100")
+        self._jobs.queue.register_gpu("H100")
 
 
 class Site:
@@ -120,16 +120,18 @@ class Site:
     def __init__(self, home, problem):
         self.problem, self.store = problem, open_store(home)
         competition = load_competition(write_competition(problem))
-        self.desk = Desk(self.store, competition, Options())
-        self.host = Host(self.store, competition, _IdleWorkers(self.desk, [Station("cpu", "H100")]))
-        self.tokens = {name: self.host.accounts.add_user(name) for name in ("ann", "bob")}
-        self.tokens["boss"] = self.host.accounts.add_user("boss", is_admin=True)
+        self.jobs = JobService(self.store, competition, Options())
+        self.service = CompetitionService(
+            self.store, competition, _IdleWorkers(self.jobs, [WorkerConfig("cpu", "H100")])
+        )
+        self.tokens = {name: self.service.accounts.add_user(name) for name in ("ann", "bob")}
+        self.tokens["boss"] = self.service.accounts.add_user("boss", is_admin=True)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.ann, self.bob, self.boss = (as_popcorn(self.url, t) for t in self.tokens.values())
         self.anyone = as_popcorn(self.url, None)
-        self._server = uvicorn.Server(uvicorn.Config(create_app(self.host), log_config=None))
+        self._server = uvicorn.Server(uvicorn.Config(create_app(self.service), log_config=None))
         self._thread = threading.Thread(target=self._server.run, args=([self._listener],))
         self._thread.start()
         until(lambda: self._server.started)
@@ -141,13 +143,13 @@ class Site:
         self._thread.join()
 
     def rules(self, extra):
-        self.host.competition = load_competition(write_competition(self.problem, extra))
+        self.service.competition = load_competition(write_competition(self.problem, extra))
 
     def judge(self, result):
         """Gives the next job this result; a time stands for a passing one."""
-        job, _ = until(lambda: self.desk.next_task("H100"))
+        job, _ = until(lambda: self.jobs.next_task("H100"))
         result = made_up(self.problem, result) if isinstance(result, float | list) else result
-        self.desk.settle(job, Report((result,), ({},)))
+        self.jobs.complete(job, Report((result,), ({},)))
         return job.entry_id
 
     def enter(self, client, result, **keywords):

@@ -30,13 +30,13 @@ def load(problem, text):
 
 
 def test_the_default_has_our_four_problems_and_no_deadline():
-    found = [(c.problem.name, c.deadline) for c in load_competition(DEFAULT_FILE).contests]
+    found = [(c.problem.name, c.deadline) for c in load_competition(DEFAULT_FILE).problems]
     assert found == [(name, None) for name in ("eigh", "sdpa", "mxfp8_gemm", "moe_align")]
 
 
 def test_names_deadlines_and_gpus(problem):
     competition = load(problem, THEIR_FORMAT)
-    first, second = competition.contests
+    first, second = competition.problems
     assert competition.find("twice_v2") is first
     assert (first.problem.version, first.gpus) == (problem.version, ("H100", "B200"))
     assert first.deadline == datetime(2031, 1, 15, 6, 5, tzinfo=UTC)

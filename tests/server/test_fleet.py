@@ -43,7 +43,7 @@ def test_killing_a_worker_the_server_or_redis_loses_nothing(tmp_path, home, prob
     flags = ("--broker", broker.url, "--device", "cpu", "--gpu", "H100", "--allow-weak-sandbox")
 
     def busy_worker():
-        return until(lambda: next((each for each in fleet.workers() if each.ticket), None))
+        return until(lambda: next((each for each in fleet.workers() if each.attempt_id), None))
 
     @contextlib.contextmanager
     def server():
@@ -73,10 +73,10 @@ def test_killing_a_worker_the_server_or_redis_loses_nothing(tmp_path, home, prob
             fourth = accepted(client)
             broker.start()
             until(lambda: queue.status(second).is_over and queue.status(third).is_over)
-            until(lambda: [job.ticket for job in queue.running()] == [busy_worker().ticket])
+            until(lambda: [job.attempt_id for job in queue.running()] == [busy_worker().attempt_id])
         (job,) = queue.running()
         assert job.entry_id == fourth
-        until(lambda: fleet.report(job.ticket))
+        until(lambda: fleet.report(job.attempt_id))
         moved.rename(problem.folder)
         with server() as client:
             finished(client, fourth)
@@ -107,30 +107,32 @@ def test_a_task_goes_only_to_a_broker_whose_certificate_checks_out(tmp_path, pro
     task = Task.of(problem, [], Options())
     with contextlib.closing(Redis(tmp_path, tls)) as broker:
         with pytest.raises(BROKER_FAULTS, match="certificate verify failed"):
-            Fleet(broker.url).send("ticket", "H100", task)
+            Fleet(broker.url).send("attempt_id", "H100", task)
         # Another database, or Celery would reuse the pool of connections that has just failed.
         trusting = Fleet(f"{broker.url.removesuffix('0')}1?ssl_ca_certs={tmp_path / 'cert.pem'}")
-        trusting.send("ticket", "H100", task)
-        assert trusting.take("ticket")
+        trusting.send("attempt_id", "H100", task)
+        assert trusting.take("attempt_id")
 
 
 class StandIn:
     """The test as the fleet's one worker, and as the clock of the dispatcher."""
 
     def __init__(self, site, broker):
-        self.fleet, self._queue = Fleet(broker.url), site.host.queue
-        self.dispatcher = Dispatcher(site.desk, self.fleet, lease_s=3600)
+        self.fleet, self._queue = Fleet(broker.url), site.service.queue
+        self.dispatcher = Dispatcher(site.jobs, self.fleet, lease_s=3600)
 
     def receive(self):
         self.fleet.announce(Worker("stand-in", "H100"))
         self.dispatcher.step()
         (job,) = self._queue.running()
-        return job.ticket
+        return job.attempt_id
 
     def let_the_lease_run_out(self):
         self.fleet.announce(Worker("stand-in", "H100", "busy with something else"))
         self.dispatcher.step()
-        self.dispatcher._heard = dict.fromkeys(self.dispatcher._heard, time.monotonic() - 7200)
+        self.dispatcher._last_heartbeat = dict.fromkeys(
+            self.dispatcher._last_heartbeat, time.monotonic() - 7200
+        )
         self.dispatcher.step()
 
 
@@ -143,7 +145,7 @@ def test_a_job_is_sent_only_when_a_worker_of_its_kind_is_idle(site, broker, work
     accepted(site.ann), accepted(site.ann)
     worker.fleet.announce(Worker("other kind", "B200"))
     worker.dispatcher.step()
-    assert site.host.queue.running() == []
+    assert site.service.queue.running() == []
     assert worker.receive() == worker.receive()
     assert broker.client.llen(queue_name("H100")) == 1
 
@@ -151,22 +153,22 @@ def test_a_job_is_sent_only_when_a_worker_of_its_kind_is_idle(site, broker, work
 def test_a_lost_job_runs_three_times_and_a_late_report_is_ignored(site, problem, worker):
     accepted(site.ann)
     for _ in range(3):
-        ticket = worker.receive()
-        assert worker.fleet.take(ticket)
-        assert not worker.fleet.take(ticket)
+        attempt_id = worker.receive()
+        assert worker.fleet.take(attempt_id)
+        assert not worker.fleet.take(attempt_id)
         worker.let_the_lease_run_out()
-        worker.fleet.post_report(ticket, Report((made_up(problem, 1e-3),), ({},)))
+        worker.fleet.post_report(attempt_id, Report((made_up(problem, 1e-3),), ({},)))
     worker.dispatcher.step()
-    assert site.host.queue.status(1).error == "gave up after 3 attempts: its worker was lost"
+    assert site.service.queue.status(1).error == "gave up after 3 attempts: its worker was lost"
     assert site.store.entry(1).runs == ()
 
 
 def test_a_task_that_no_worker_took_is_withdrawn_and_costs_no_attempt(site, worker):
     accepted(site.ann)
-    ticket = worker.receive()
+    attempt_id = worker.receive()
     worker.let_the_lease_run_out()
-    assert not worker.fleet.take(ticket)
-    assert site.host.queue.status(1).attempts == 0
+    assert not worker.fleet.take(attempt_id)
+    assert site.service.queue.status(1).attempts == 0
 
 
 @pytest.mark.parametrize(
@@ -188,6 +190,6 @@ def test_a_malformed_report_is_refused_and_the_job_runs_again(
     broker.client.set(f"kernelcup:report:{worker.receive()}", content)
     worker.fleet.post_report(worker.receive(), Report((made_up(problem, 1e-3),), ({},)))
     worker.dispatcher.step()
-    assert site.host.queue.status(1).attempts == 2
+    assert site.service.queue.status(1).attempts == 2
     assert site.ranking() == [("ann", 1)]
     assert broker.client.keys("kernelcup:report:*") == []

@@ -70,7 +70,7 @@ def test_upload_a_file_and_read_the_board(site, problem, page, tmp_path):
 
 
 def test_every_page_keeps_text_as_text_fits_a_phone_and_has_a_dark_side(site, problem, page):
-    token = site.host.accounts.add_user(MARKUP + "w" * 30)
+    token = site.service.accounts.add_user(MARKUP + "w" * 30)
     site.ann.headers["X-Popcorn-Cli-Id"] = token
     noisy = made_up(problem, 1e-3, log=MARKUP, warnings=(MARKUP,))
     site.enter(site.ann, noisy, source=f"# </pre>{MARKUP * 9}", name="<b>.py")
@@ -118,7 +118,7 @@ def test_a_problems_page_lists_the_small_cases_only_where_a_cpu_ranks_them(site,
     competition = write_competition(problem)
     for gpus, is_listed in [("[H100]", False), ("[H100, CPU]", True)]:
         competition.write_text(competition.read_text().replace("[H100]", gpus))
-        site.host.competition = load_competition(competition)
+        site.service.competition = load_competition(competition)
         assert ("n: 5" in site.anyone.get("/problems/double").text) == is_listed
 
 

@@ -12,7 +12,7 @@ from kernelcup.judge import Sampling, Sandbox
 from kernelcup.judge.process import judge
 from kernelcup.result import Case, Kind, Status
 from kernelcup.server import profiles
-from kernelcup.server.task import Report, Station, execute
+from kernelcup.server.task import Report, WorkerConfig, execute
 from kernelcup.tools import profile
 from kernelcup.tools.timeline import Kernel, Timeline
 from tests.board.support import failure
@@ -93,10 +93,10 @@ def test_profile_waits_for_a_trace_from_the_sandbox_and_is_not_ranked(site, monk
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(upload, site.ann, path="/double/H100/profile")
-        job, task = until(lambda: site.desk.next_task("H100"))
+        job, task = until(lambda: site.jobs.next_task("H100"))
         task = dataclasses.replace(task, sampling=Sampling(budget_s=0))
-        report = execute(task, Station("cpu", "H100", Sandbox.ON))
-        site.desk.settle(job, Report.from_json(report.to_json()))
+        report = execute(task, WorkerConfig("cpu", "H100", Sandbox.ON))
+        site.jobs.complete(job, Report.from_json(report.to_json()))
         (profiled,) = reply.result().json()["results"]
     assert [case["spec"] for case in profiled["cases"]] == [{"n": 8}, {"n": 16}]
     for case in profiled["cases"]:

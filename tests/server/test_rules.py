@@ -8,7 +8,7 @@ from kernelcup import shipped
 from kernelcup.board.database import FILE_NAME
 from kernelcup.judge import Options
 from kernelcup.result import Mode
-from kernelcup.server.desk import Desk
+from kernelcup.server.job_service import JobService
 from kernelcup.server.task import Report
 from tests.board.support import SECRET_SEED, cli, failure, made_up
 from tests.server.support import SOURCE, accepted, as_popcorn, upload
@@ -122,7 +122,7 @@ def test_users_take_turns_and_the_stated_places_are_kept(site):
     expected = [bob[0], ann[2], bob[1], ann[3], ann[4]]
     (queue,) = site.anyone.get("/api/v1/queue").json()
     assert [job["id"] for job in queue["jobs"]] == expected
-    assert [site.host.queue.status(each).ahead for each in expected] == [0, 1, 2, 3, 4]
+    assert [site.service.queue.status(each).ahead for each in expected] == [0, 1, 2, 3, 4]
     assert [site.judge(1e-3) for _ in range(5)] == expected
 
 
@@ -205,17 +205,17 @@ def test_the_library_is_hidden_from_uploads_unless_allowed(
     accepted(site.ann)
     cli("admin", "submit-shipped", "--competition", tmp_path / "competition.yml")
     site.rules(rules)
-    desk = Desk(site.store, site.host.competition, Options())
-    assert [desk.next_task("H100")[1].hide_kernels for _ in range(2)] == [hidden, False]
+    jobs = JobService(site.store, site.service.competition, Options())
+    assert [jobs.next_task("H100")[1].hide_kernels for _ in range(2)] == [hidden, False]
     assert site.store.entry(2).user == "kernelcup:slow"
 
 
 def test_a_submission_deleted_while_it_runs_is_not_recorded(site, problem):
     accepted(site.ann)
-    job, _ = site.desk.next_task("H100")
+    job, _ = site.jobs.next_task("H100")
     site.ann.delete("/user/submissions/1")
-    site.desk.settle(job, Report((made_up(problem, 1e-3),), ({},)))
-    assert (site.ranking(), site.host.queue.running()) == ([], [])
+    site.jobs.complete(job, Report((made_up(problem, 1e-3),), ({},)))
+    assert (site.ranking(), site.service.queue.running()) == ([], [])
 
 
 @pytest.mark.parametrize(
@@ -240,7 +240,7 @@ def test_a_result_that_does_not_fit_its_job_is_refused_three_times(site, problem
         "error": "gave up after 3 attempts: the worker's result was malformed",
     }
     assert site.store.entry(1).runs == ()
-    assert site.host.queue.given_up() == [1]
+    assert site.service.queue.given_up() == [1]
 
 
 def test_a_backup_taken_while_serving_restores_whole(site, tmp_path, monkeypatch):

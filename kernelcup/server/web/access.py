@@ -6,14 +6,14 @@ from fastapi import Depends, HTTPException, Request
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 
 from kernelcup.server.accounts import User
-from kernelcup.server.web.host import Host
+from kernelcup.server.web.service import CompetitionService
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="token")
 _popcorn = APIKeyHeader(name="X-Popcorn-Cli-Id", auto_error=False, scheme_name="popcorn")
 
 
-async def _host(request: Request) -> Host:
-    return request.app.state.host
+async def _service(request: Request) -> CompetitionService:
+    return request.app.state.service
 
 
 async def _token(
@@ -23,16 +23,16 @@ async def _token(
     return bearer.credentials if bearer else popcorn
 
 
-TheHost = Annotated[Host, Depends(_host)]
+Service = Annotated[CompetitionService, Depends(_service)]
 _Token = Annotated[str | None, Depends(_token)]
 
 
-def _member(host: TheHost, token: _Token) -> User:
-    return host.user(token)
+def _member(service: Service, token: _Token) -> User:
+    return service.user(token)
 
 
-def _viewer(host: TheHost, token: _Token) -> User | None:
-    return host.user(token) if token else None
+def _viewer(service: Service, token: _Token) -> User | None:
+    return service.user(token) if token else None
 
 
 Member = Annotated[User, Depends(_member)]

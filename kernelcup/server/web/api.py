@@ -14,9 +14,9 @@ from kernelcup.board.transfer import entry_to_json
 from kernelcup.errors import UsageError
 from kernelcup.server.accounts import User
 from kernelcup.server.client import PAGE
-from kernelcup.server.competition import Contest
-from kernelcup.server.web.access import Member, TheHost, Viewer, require_admin
-from kernelcup.server.web.host import Host
+from kernelcup.server.competition import HostedProblem
+from kernelcup.server.web.access import Member, Service, Viewer, require_admin
+from kernelcup.server.web.service import CompetitionService
 from kernelcup.spec import Spec, without_seed
 
 router = APIRouter(prefix="/api/v1", tags=["kernelcup"])
@@ -57,17 +57,17 @@ class QueueInfo:
     """Those that are running, then the first of those that wait."""
 
 
-def problem_info(host: Host, contest: Contest) -> ProblemInfo:
-    problem = contest.problem
+def problem_info(service: CompetitionService, hosted: HostedProblem) -> ProblemInfo:
+    problem = hosted.problem
     return ProblemInfo(
         name=problem.name,
         description=problem.description,
         version=problem.version,
         ranking_by=problem.ranking_by,
         benchmarks=[without_seed(spec) for spec in problem.gpu.benchmarks],
-        gpus=host.gpus(contest),
-        deadline=timestamp(contest.deadline) if contest.deadline else None,
-        is_over=contest.is_over,
+        gpus=service.gpus(hosted),
+        deadline=timestamp(hosted.deadline) if hosted.deadline else None,
+        is_over=hosted.is_over,
     )
 
 
@@ -80,9 +80,9 @@ def compared(a: Details, b: Details) -> comparison.Comparison:
 
 
 @router.get("/competition")
-def competition(host: TheHost) -> CompetitionInfo:
-    rules = host.competition
-    problems = [problem_info(host, contest) for contest in rules.contests]
+def competition(service: Service) -> CompetitionInfo:
+    rules = service.competition
+    problems = [problem_info(service, hosted) for hosted in rules.problems]
     return CompetitionInfo(
         rules.name, rules.description, rules.hourly_limit, rules.allow_kernels, problems
     )
@@ -90,27 +90,27 @@ def competition(host: TheHost) -> CompetitionInfo:
 
 @router.get("/boards", response_model=list[Standings])
 async def all_boards(
-    host: TheHost, every: Every = False, limit: Limit = 100, offset: Offset = 0
+    service: Service, every: Every = False, limit: Limit = 100, offset: Offset = 0
 ) -> Response:
     """Every problem's boards."""
-    return await _standings(host, host.competition.contests, every, limit, offset)
+    return await _standings(service, service.competition.problems, every, limit, offset)
 
 
 @router.get("/boards/{problem}", response_model=list[Standings])
 async def boards(
-    host: TheHost,
+    service: Service,
     problem: str,
     every: Every = False,
     limit: Limit = 100,
     offset: Offset = 0,
 ) -> Response:
     """A board for each kind of device, on the problem's current version."""
-    return await _standings(host, (host.contest(problem),), every, limit, offset)
+    return await _standings(service, (service.hosted(problem),), every, limit, offset)
 
 
 @router.post("/submissions", status_code=202)
 def submit(
-    host: TheHost,
+    service: Service,
     user: Member,
     file: UploadFile,
     problem: Annotated[str | None, Form()] = None,
@@ -118,41 +118,41 @@ def submit(
     mode: Annotated[str, Form()] = "leaderboard",
 ) -> JobStatus:
     """Without `problem` or `gpu`, the file's `#!POPCORN` lines decide, or the only choice."""
-    return host.accept(user, file, problem, gpu, mode)
+    return service.accept(user, file, problem, gpu, mode)
 
 
 @router.get("/submissions/{submission_id}", response_model=Details)
-def submission(submission_id: int, host: TheHost, viewer: Viewer) -> Response:
+def submission(submission_id: int, service: Service, viewer: Viewer) -> Response:
     """The results of each case. Others see only a ranked entry, without messages and logs."""
-    return _details(host, submission_id, viewer)
+    return _details(service, submission_id, viewer)
 
 
 @router.get("/submissions/{submission_id}/source", response_class=PlainTextResponse)
-def source(submission_id: int, host: TheHost, viewer: Viewer) -> str:
+def source(submission_id: int, service: Service, viewer: Viewer) -> str:
     """For its owner, and for a ranked entry after the deadline for everyone."""
-    return host.source(submission_id, viewer)
+    return service.source(submission_id, viewer)
 
 
 @router.get("/submissions/{submission_id}/log", response_class=PlainTextResponse)
-def log(submission_id: int, host: TheHost, user: Member) -> bytes:
+def log(submission_id: int, service: Service, user: Member) -> bytes:
     """For its owner: what the newest run printed before its first secret case."""
-    runs = host.own_details(submission_id, user).entry.runs
+    runs = service.own_details(submission_id, user).entry.runs
     return runs[-1].result.log.encode(errors="replace") if runs else b""
 
 
 @router.get("/compare")
-def compare(a: int, b: int, host: TheHost, viewer: Viewer) -> comparison.Comparison:
-    return compared(host.details(a, viewer), host.details(b, viewer))
+def compare(a: int, b: int, service: Service, viewer: Viewer) -> comparison.Comparison:
+    return compared(service.details(a, viewer), service.details(b, viewer))
 
 
 @router.get("/queue")
-def queue(host: TheHost, limit: Limit = 100) -> list[QueueInfo]:
-    present = [gpu.lower() for gpu in host.workers.present()]
-    with host.store.database.read():
+def queue(service: Service, limit: Limit = 100) -> list[QueueInfo]:
+    present = [gpu.lower() for gpu in service.workers.present()]
+    with service.store.database.read():
         return [
-            QueueInfo(gpu, present.count(gpu.lower()), host.queue.length(gpu), jobs)
-            for gpu in host.queue.known_gpus()
-            if (jobs := list(host.queue.listing(gpu, limit))) or host.workers.can_run(gpu)
+            QueueInfo(gpu, present.count(gpu.lower()), service.queue.length(gpu), jobs)
+            for gpu in service.queue.known_gpus()
+            if (jobs := list(service.queue.listing(gpu, limit))) or service.workers.can_run(gpu)
         ]
 
 
@@ -164,12 +164,12 @@ def queue(host: TheHost, limit: Limit = 100) -> list[QueueInfo]:
 def disqualify(
     submission_id: int,
     reason: Annotated[str, Body(embed=True, max_length=500)],
-    host: TheHost,
+    service: Service,
     user: Member,
 ) -> Response:
     """Takes it off the board, with a reason that is public. An empty reason reinstates it."""
-    host.store.disqualify(submission_id, reason)
-    return _details(host, submission_id, user)
+    service.store.disqualify(submission_id, reason)
+    return _details(service, submission_id, user)
 
 
 @router.post(
@@ -178,30 +178,36 @@ def disqualify(
     response_model=Details,
     dependencies=_admin_only,
 )
-def rejudge(submission_id: int, host: TheHost, user: Member) -> Response:
-    if not host.queue.rejudge(submission_id):
+def rejudge(submission_id: int, service: Service, user: Member) -> Response:
+    if not service.queue.rejudge(submission_id):
         raise UsageError(f"submission {submission_id} is queued already, or is no stored entry")
-    return _details(host, submission_id, user, status_code=202)
+    return _details(service, submission_id, user, status_code=202)
 
 
 async def _standings(
-    host: Host, contests: tuple[Contest, ...], every: bool, limit: int, offset: int
+    service: CompetitionService,
+    problems: tuple[HostedProblem, ...],
+    every: bool,
+    limit: int,
+    offset: int,
 ) -> Response:
     def render() -> str:
         pages = [
-            ranking.standings(host.store, board, every=every, limit=limit, offset=offset)
-            for contest in contests
-            for board in host.boards(contest)
+            ranking.standings(service.store, board, every=every, limit=limit, offset=offset)
+            for hosted in problems
+            for board in service.boards(hosted)
         ]
         return json.dumps(pages, default=vars)
 
-    problems = tuple((contest.problem.name, contest.problem.version) for contest in contests)
-    content = await host.cache.get((problems, every, limit, offset), render)
+    versions = tuple((hosted.problem.name, hosted.problem.version) for hosted in problems)
+    content = await service.cache.get((versions, every, limit, offset), render)
     return Response(content, media_type="application/json")
 
 
-def _details(host: Host, entry_id: int, viewer: User | None, status_code: int = 200) -> Response:
-    details = host.details(entry_id, viewer)
+def _details(
+    service: CompetitionService, entry_id: int, viewer: User | None, status_code: int = 200
+) -> Response:
+    details = service.details(entry_id, viewer)
     document = {
         "entry": entry_to_json(details.entry),
         "placing": records.to_json(details.placing),

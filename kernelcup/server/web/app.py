@@ -20,7 +20,7 @@ from kernelcup.board.database import StoreError
 from kernelcup.board.store import UnknownEntryError
 from kernelcup.errors import UsageError
 from kernelcup.server.web import api, pages, popcorn
-from kernelcup.server.web.host import TOO_LARGE, Host
+from kernelcup.server.web.service import TOO_LARGE, CompetitionService
 from kernelcup.submission import MAX_SOURCE_BYTES
 
 _MAX_BODY_BYTES = MAX_SOURCE_BYTES + 16_000  # The rest is for the form around the file.
@@ -64,12 +64,12 @@ class _Guard:
         await self._app(scope, counted, marked)
 
 
-def create_app(host: Host) -> FastAPI:
+def create_app(service: CompetitionService) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        host.workers.start()
+        service.workers.start()
         yield
-        host.workers.stop()
+        service.workers.stop()
 
     # FastAPI's own documentation pages load their scripts from a CDN, so they are off.
     app = FastAPI(
@@ -80,7 +80,7 @@ def create_app(host: Host) -> FastAPI:
         redoc_url=None,
         lifespan=lifespan,
     )
-    app.state.host = host
+    app.state.service = service
     for module in (api, pages, popcorn):
         app.include_router(module.router)
     for kind in (HTTPException, RequestValidationError, UsageError):
@@ -89,9 +89,9 @@ def create_app(host: Host) -> FastAPI:
     return app
 
 
-def run(host: Host, listener: socket.socket) -> None:
+def run(service: CompetitionService, listener: socket.socket) -> None:
     config = uvicorn.Config(
-        create_app(host),
+        create_app(service),
         log_config=None,
         log_level="warning",
         access_log=False,
@@ -118,5 +118,5 @@ async def _explain(request: Request, error: Exception) -> Response:
     if "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": detail}, status, headers)
     title = HTTPStatus(status).phrase
-    page = pages.render(request.app.state.host, "error.html", title=title, detail=detail)
+    page = pages.render(request.app.state.service, "error.html", title=title, detail=detail)
     return HTMLResponse(page, status, headers)

@@ -24,7 +24,7 @@ class Chart:
 
 
 def record_chart(holders: Sequence[Row]) -> Chart:
-    """Scores are on a logarithmic axis: late gains of a few percent are the contest."""
+    """Scores are on a logarithmic axis: late gains of a few percent are the hosted."""
     times = [datetime.fromisoformat(row.submitted).astimezone(UTC) for row in holders]
     levels = [math.log(row.score_s or 1) for row in holders]
     margin = max(0.08 * (levels[0] - levels[-1]), 0.02)

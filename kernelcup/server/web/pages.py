@@ -12,8 +12,8 @@ from kernelcup.board import names, ranking
 from kernelcup.board.model import Entry
 from kernelcup.server.accounts import User
 from kernelcup.server.web import api, chart
-from kernelcup.server.web.access import TheHost
-from kernelcup.server.web.host import MODES, Host, is_privy
+from kernelcup.server.web.access import Service
+from kernelcup.server.web.service import MODES, CompetitionService, may_see_private
 from kernelcup.spec import format_spec, without_seed
 
 router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
@@ -46,13 +46,13 @@ _environment.filters |= {
 _environment.globals |= {"zip": zip, "frame": chart}
 
 
-def render(host: Host, template: str, **values: Any) -> str:
-    page = _environment.get_template(template).render(competition=host.competition, **values)
+def render(service: CompetitionService, template: str, **values: Any) -> str:
+    page = _environment.get_template(template).render(competition=service.competition, **values)
     return names.storable(page)
 
 
-def _visitor(host: TheHost, token: Annotated[str, Cookie(alias=_COOKIE)] = "") -> User | None:
-    return host.accounts.authenticate(token) if token else None
+def _visitor(service: Service, token: Annotated[str, Cookie(alias=_COOKIE)] = "") -> User | None:
+    return service.accounts.authenticate(token) if token else None
 
 
 async def _from_our_own_page(request: Request) -> None:
@@ -72,25 +72,25 @@ async def style() -> Response:
 
 
 @router.get("/")
-def home(host: TheHost) -> str:
+def home(service: Service) -> str:
     problems = [
         (
-            api.problem_info(host, contest),
-            [ranking.standings(host.store, board, limit=1) for board in host.boards(contest)],
+            api.problem_info(service, hosted),
+            [ranking.standings(service.store, board, limit=1) for board in service.boards(hosted)],
         )
-        for contest in host.competition.contests
+        for hosted in service.competition.problems
     ]
-    return render(host, "home.html", problems=problems)
+    return render(service, "home.html", problems=problems)
 
 
 @router.get("/problems/{name}")
-def problem(name: str, host: TheHost, request: Request) -> str:
-    contest = host.contest(name)
-    path, info = contest.problem.starter, api.problem_info(host, contest)
-    small = contest.problem.cpu.benchmarks
-    is_smaller = "CPU" in info.gpus and small != contest.problem.gpu.benchmarks
+def problem(name: str, service: Service, request: Request) -> str:
+    hosted = service.hosted(name)
+    path, info = hosted.problem.starter, api.problem_info(service, hosted)
+    small = hosted.problem.cpu.benchmarks
+    is_smaller = "CPU" in info.gpus and small != hosted.problem.gpu.benchmarks
     return render(
-        host,
+        service,
         "problem.html",
         problem=info,
         cpu_cases=[without_seed(spec) for spec in small] if is_smaller else [],
@@ -100,67 +100,69 @@ def problem(name: str, host: TheHost, request: Request) -> str:
 
 
 @router.get("/problems/{name}/submission.py")
-async def starter(name: str, host: TheHost) -> Response:
-    if not (path := host.contest(name).problem.starter):
+async def starter(name: str, service: Service) -> Response:
+    if not (path := service.hosted(name).problem.starter):
         raise HTTPException(404, "this problem has no starter")
     return FileResponse(path, filename="submission.py", media_type="text/plain")
 
 
 @router.get("/problems/{name}/board")
 async def board(
-    name: str, host: TheHost, every: api.Every = False, offset: api.Offset = 0
+    name: str, service: Service, every: api.Every = False, offset: api.Offset = 0
 ) -> Response:
-    contest = host.contest(name)
+    hosted = service.hosted(name)
 
     def page() -> str:
         shown = []
-        for each in host.boards(contest):
-            standings = ranking.standings(host.store, each, every=every, limit=_ROWS, offset=offset)
-            holders = ranking.record_holders(host.store, each)[-_CHART_POINTS:]
+        for each in service.boards(hosted):
+            standings = ranking.standings(
+                service.store, each, every=every, limit=_ROWS, offset=offset
+            )
+            holders = ranking.record_holders(service.store, each)[-_CHART_POINTS:]
             columns = [row for row in standings.rows if row.cases_s][:_CASE_COLUMNS]
             shown.append((standings, columns, chart.record_chart(holders) if holders else None))
         paging = {"every": every, "offset": offset, "step": _ROWS}
-        return render(host, "board.html", problem=contest.problem, boards=shown, **paging)
+        return render(service, "board.html", problem=hosted.problem, boards=shown, **paging)
 
-    return HTMLResponse(await host.cache.get((contest.problem.name, every, offset), page))
+    return HTMLResponse(await service.cache.get((hosted.problem.name, every, offset), page))
 
 
 @router.get("/submissions/{submission_id}")
-def submission(submission_id: int, host: TheHost, visitor: Visitor) -> str:
-    details = host.details(submission_id, visitor)
+def submission(submission_id: int, service: Service, visitor: Visitor) -> str:
+    details = service.details(submission_id, visitor)
     return render(
-        host,
+        service,
         "submission.html",
         **vars(details),
-        privy=is_privy(visitor, details.entry),
-        source=_source(host, details.entry, visitor),
+        privy=may_see_private(visitor, details.entry),
+        source=_source(service, details.entry, visitor),
     )
 
 
 @router.get("/compare")
-def compare(a: int, b: int, host: TheHost, visitor: Visitor) -> str:
-    first, second = host.details(a, visitor), host.details(b, visitor)
-    sides = [(each.entry, _source(host, each.entry, visitor)) for each in (first, second)]
-    return render(host, "compare.html", comparison=api.compared(first, second), sides=sides)
+def compare(a: int, b: int, service: Service, visitor: Visitor) -> str:
+    first, second = service.details(a, visitor), service.details(b, visitor)
+    sides = [(each.entry, _source(service, each.entry, visitor)) for each in (first, second)]
+    return render(service, "compare.html", comparison=api.compared(first, second), sides=sides)
 
 
 @router.get("/queue")
-def queue(host: TheHost) -> str:
-    return render(host, "queue.html", queues=api.queue(host))
+def queue(service: Service) -> str:
+    return render(service, "queue.html", queues=api.queue(service))
 
 
 @router.get("/upload")
-def upload_form(host: TheHost, visitor: Visitor, problem: str = "") -> str:
-    problems = [api.problem_info(host, c) for c in host.competition.contests if not c.is_over]
+def upload_form(service: Service, visitor: Visitor, problem: str = "") -> str:
+    problems = [api.problem_info(service, c) for c in service.competition.problems if not c.is_over]
     gpus = list(dict.fromkeys(gpu for each in problems for gpu in each.gpus))
     choices = {"problems": problems, "chosen": problem, "gpus": gpus, "modes": MODES[:3]}
-    return render(host, "upload.html", visitor=visitor, **choices)
+    return render(service, "upload.html", visitor=visitor, **choices)
 
 
 @router.post("/upload", dependencies=_own_forms)
 def upload(
     request: Request,
-    host: TheHost,
+    service: Service,
     visitor: Visitor,
     file: UploadFile,
     token: Field = "",
@@ -168,20 +170,20 @@ def upload(
     gpu: Field = "",
     mode: Field = MODES[0],
 ) -> Response:
-    user = visitor if visitor and not token else host.user(token)
-    job = host.accept(user, file, problem, gpu, mode)
+    user = visitor if visitor and not token else service.user(token)
+    job = service.accept(user, file, problem, gpu, mode)
     return _signed_in(request, f"/submissions/{job.id}", token)
 
 
 @router.get("/account")
-def account(host: TheHost, visitor: Visitor) -> str:
-    own = host.submissions_of(visitor, None, _ROWS) if visitor else []
-    return render(host, "account.html", visitor=visitor, own=own)
+def account(service: Service, visitor: Visitor) -> str:
+    own = service.submissions_of(visitor, None, _ROWS) if visitor else []
+    return render(service, "account.html", visitor=visitor, own=own)
 
 
 @router.post("/account", dependencies=_own_forms)
-def sign_in(request: Request, host: TheHost, token: Field = "") -> Response:
-    host.user(token)
+def sign_in(request: Request, service: Service, token: Field = "") -> Response:
+    service.user(token)
     return _signed_in(request, "/account", token)
 
 
@@ -192,8 +194,10 @@ async def sign_out() -> Response:
     return response
 
 
-def _source(host: Host, entry: Entry, visitor: User | None) -> str | None:
-    content = host.store.blob(entry.source_sha256) if host.may_read_source(entry, visitor) else None
+def _source(service: CompetitionService, entry: Entry, visitor: User | None) -> str | None:
+    content = (
+        service.store.blob(entry.source_sha256) if service.may_read_source(entry, visitor) else None
+    )
     return None if content is None else content.decode()
 
 

@@ -11,8 +11,8 @@ from kernelcup.board.names import one_line
 from kernelcup.result import Result, Status
 from kernelcup.server import profiles
 from kernelcup.server.queue import PROFILE
-from kernelcup.server.web.access import Member, TheHost
-from kernelcup.server.web.host import Host
+from kernelcup.server.web.access import Member, Service
+from kernelcup.server.web.service import CompetitionService
 from kernelcup.spec import format_spec
 
 router = APIRouter(tags=["popcorn-cli"])
@@ -29,47 +29,47 @@ _POLL_S = 0.5
 
 
 @router.get("/leaderboards")
-async def leaderboards(host: TheHost) -> list[dict[str, Any]]:
+async def leaderboards(service: Service) -> list[dict[str, Any]]:
     return [
-        {"name": contest.problem.name, "description": contest.problem.description, "task": {}}
-        for contest in host.competition.contests
+        {"name": hosted.problem.name, "description": hosted.problem.description, "task": {}}
+        for hosted in service.competition.problems
     ]
 
 
 @router.get("/gpus/{board}")
-def gpus(board: str, host: TheHost) -> list[str]:
-    return host.gpus(host.contest(board))
+def gpus(board: str, service: Service) -> list[str]:
+    return service.gpus(service.hosted(board))
 
 
 @router.post("/submission/{board}/{gpu}/{mode}", status_code=202)
 def enqueue(
-    board: str, gpu: str, mode: str, file: UploadFile, user: Member, host: TheHost
+    board: str, gpu: str, mode: str, file: UploadFile, user: Member, service: Service
 ) -> dict[str, Any]:
-    job = host.accept(user, file, board, gpu, mode)
+    job = service.accept(user, file, board, gpu, mode)
     return {"details": {"id": job.id}, "runner_queue": _runner_queue(job.gpu, job.ahead)}
 
 
 @router.post("/{board}/{gpu}/profile")
 async def profile(
-    board: str, gpu: str, file: UploadFile, user: Member, host: TheHost, request: Request
+    board: str, gpu: str, file: UploadFile, user: Member, service: Service, request: Request
 ) -> dict[str, Any]:
     """Answers when the run is over."""
-    job = await run_in_threadpool(host.accept, user, file, board, gpu, PROFILE)
+    job = await run_in_threadpool(service.accept, user, file, board, gpu, PROFILE)
     while True:
-        details = await run_in_threadpool(host.own_details, job.id, user)
+        details = await run_in_threadpool(service.own_details, job.id, user)
         if _is_done(details) or await request.is_disconnected():
             break
         await asyncio.sleep(_POLL_S)
     if error := _job(details)["error"]:
         raise HTTPException(400, error)
-    traces = await run_in_threadpool(profiles.load, host.store, job.id)
+    traces = await run_in_threadpool(profiles.load, service.store, job.id)
     return {"results": [_profiled(run.result, traces) for run in details.entry.runs]}
 
 
 @router.get("/user/submissions")
 def own_submissions(
     user: Member,
-    host: TheHost,
+    service: Service,
     leaderboard: str | None = None,
     limit: Annotated[int, Query(ge=1)] = 50,
 ) -> list[dict[str, Any]]:
@@ -77,18 +77,18 @@ def own_submissions(
     return [
         _summary(details)
         | {"runs": [{"gpu_type": run["runner"], "score": run["score"]} for run in _runs(details)]}
-        for details in host.submissions_of(user, leaderboard, min(limit, 1000))
+        for details in service.submissions_of(user, leaderboard, min(limit, 1000))
     ]
 
 
 @router.get("/user/submissions/{submission_id}")
-def own_submission(submission_id: int, user: Member, host: TheHost) -> dict[str, Any]:
-    details = host.own_details(submission_id, user)
+def own_submission(submission_id: int, user: Member, service: Service) -> dict[str, Any]:
+    details = service.own_details(submission_id, user)
     job = details.job
     return _summary(details) | {
-        "leaderboard_id": _board_number(host, details.entry.problem),
+        "leaderboard_id": _board_number(service, details.entry.problem),
         "user_id": details.entry.user,
-        "code": host.store.source(details.entry),
+        "code": service.store.source(details.entry),
         "runs": _runs(details),
         "job": _job(details),
         "runner_queue": _runner_queue(job.gpu, job.ahead) if job else None,
@@ -96,8 +96,8 @@ def own_submission(submission_id: int, user: Member, host: TheHost) -> dict[str,
 
 
 @router.delete("/user/submissions/{submission_id}")
-def delete_submission(submission_id: int, user: Member, host: TheHost) -> dict[str, Any]:
-    host.delete(submission_id, user)
+def delete_submission(submission_id: int, user: Member, service: Service) -> dict[str, Any]:
+    service.delete(submission_id, user)
     return {"status": "deleted", "submission_id": submission_id}
 
 
@@ -105,9 +105,9 @@ def _runner_queue(gpu: str, ahead: int | None) -> dict[str, Any]:
     return {"runner": "kernelcup", "gpu": gpu, "queued_jobs": ahead or 0}
 
 
-def _board_number(host: Host, problem: str) -> int:
-    contest = host.competition.find(problem)
-    return host.competition.contests.index(contest) + 1 if contest else 0
+def _board_number(service: CompetitionService, problem: str) -> int:
+    hosted = service.competition.find(problem)
+    return service.competition.problems.index(hosted) + 1 if hosted else 0
 
 
 def _is_done(details: Details) -> bool:

@@ -19,7 +19,7 @@ from kernelcup.spec import without_seed
 _log = logging.getLogger(__name__)
 
 
-class Desk:
+class JobService:
     def __init__(self, store: Store, competition: Competition, options: Options) -> None:
         """Of `options`, the limits and the sampling apply to every job."""
         self.queue = Queue(store)
@@ -36,7 +36,7 @@ class Desk:
                 self.queue.finish(job, error=str(error))
         return None
 
-    def settle(self, job: Job, report: Report) -> None:
+    def complete(self, job: Job, report: Report) -> None:
         """Records the attempt's result, at most once; without a sound one the job runs again."""
         if report.error:
             _log.error(
@@ -49,20 +49,20 @@ class Desk:
         except StoreError:
             raise
         except (UsageError, ValueError) as error:
-            self.refuse(job, str(error))
+            self.reject_report(job, str(error))
 
-    def refuse(self, job: Job, why: str) -> None:
+    def reject_report(self, job: Job, why: str) -> None:
         _log.error("refused the result of submission %d: %s", job.entry_id, names.one_line(why))
         self.queue.retry(job, "the worker's result was malformed")
 
-    def lose(self, job: Job) -> None:
+    def worker_lost(self, job: Job) -> None:
         _log.warning("the worker running submission %d was lost", job.entry_id)
         self.queue.retry(job, "its worker was lost")
 
     def _problem(self, name: str) -> Problem:
-        if not (contest := self._competition.find(name)):
+        if not (hosted := self._competition.find(name)):
             raise UsageError(f"{name} is not part of this competition")
-        return contest.problem
+        return hosted.problem
 
     def _task(self, job: Job) -> Task:
         entry = self._store.entry(job.entry_id)

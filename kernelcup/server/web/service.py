@@ -13,7 +13,7 @@ from kernelcup.board.store import Store, UnknownEntryError
 from kernelcup.errors import UsageError
 from kernelcup.result import Mode
 from kernelcup.server.accounts import Accounts, User
-from kernelcup.server.competition import Competition, Contest
+from kernelcup.server.competition import Competition, HostedProblem
 from kernelcup.server.queue import PROFILE, Queue
 from kernelcup.server.web.cache import BoardCache
 from kernelcup.server.workers import Workers
@@ -23,7 +23,7 @@ MODES = (Mode.LEADERBOARD.value, Mode.TEST.value, Mode.BENCHMARK.value, PROFILE)
 TOO_LARGE = "the upload is over the limit of 1 MB"
 
 
-class Host:
+class CompetitionService:
     def __init__(self, store: Store, competition: Competition, workers: Workers) -> None:
         self.store, self.competition, self.workers = store, competition, workers
         self.queue, self.accounts = Queue(store), Accounts(store.database)
@@ -37,19 +37,19 @@ class Host:
             raise HTTPException(HTTPStatus.UNAUTHORIZED, detail, {"WWW-Authenticate": "Bearer"})
         return user
 
-    def contest(self, name: str) -> Contest:
-        if contest := self.competition.find(name):
-            return contest
-        known = ", ".join(contest.problem.name for contest in self.competition.contests)
+    def hosted(self, name: str) -> HostedProblem:
+        if hosted := self.competition.find(name):
+            return hosted
+        known = ", ".join(hosted.problem.name for hosted in self.competition.problems)
         raise HTTPException(
             HTTPStatus.NOT_FOUND, f"unknown board {name[:80]!r}; there are: {known}"
         )
 
-    def gpus(self, contest: Contest) -> list[str]:
-        return list(contest.gpus or filter(self.workers.can_run, self.queue.known_gpus()))
+    def gpus(self, hosted: HostedProblem) -> list[str]:
+        return list(hosted.gpus or filter(self.workers.can_run, self.queue.known_gpus()))
 
-    def boards(self, contest: Contest) -> list[Board]:
-        return ranking.boards(self.store, contest.problem.name, contest.problem.version)
+    def boards(self, hosted: HostedProblem) -> list[Board]:
+        return ranking.boards(self.store, hosted.problem.name, hosted.problem.version)
 
     def accept(
         self, user: User, upload: UploadFile, problem: str | None, gpu: str | None, mode: str
@@ -59,16 +59,14 @@ class Host:
             detail = f"unknown mode {mode[:80]!r}; there are: {', '.join(MODES)}"
             raise HTTPException(HTTPStatus.BAD_REQUEST, detail)
         submission = _read(upload)
-        contest = self._chosen_contest(problem or submission.directive("leaderboard"))
-        if contest.is_over:
-            detail = (
-                f"the deadline of {contest.problem.name} passed on {contest.deadline:%F %R} UTC"
-            )
+        hosted = self._chosen_hosted(problem or submission.directive("leaderboard"))
+        if hosted.is_over:
+            detail = f"the deadline of {hosted.problem.name} passed on {hosted.deadline:%F %R} UTC"
             raise HTTPException(HTTPStatus.FORBIDDEN, detail)
-        gpu = self._chosen_gpu(contest, gpu or submission.directive("gpu"))
+        gpu = self._chosen_gpu(hosted, gpu or submission.directive("gpu"))
         with self.store.database.write():
             self._check_rate(user)
-            entry_id = self.store.add_submission(contest.problem, user.name, submission)
+            entry_id = self.store.add_submission(hosted.problem, user.name, submission)
             self.queue.add(entry_id, user.name, gpu, mode.lower())
             status = self.queue.status(entry_id)
         assert status
@@ -79,23 +77,23 @@ class Host:
         with self.store.database.read():
             entry = self._entry(entry_id)
             placing = ranking.placing(self.store, entry_id)
-            if is_privy(viewer, entry):
+            if may_see_private(viewer, entry):
                 return Details(entry, placing, self.queue.status(entry_id))
         if not (entry.has_ranked_run and self.competition.find(entry.problem)):
             raise _not_found(entry_id)
-        runs = tuple(map(_without_words, entry.runs))
+        runs = tuple(map(_redacted, entry.runs))
         return Details(dataclasses.replace(entry, runs=runs), placing)
 
     def own_details(self, entry_id: int, user: User) -> Details:
         details = self.details(entry_id, user)
-        if not is_privy(user, details.entry):
+        if not may_see_private(user, details.entry):
             raise HTTPException(HTTPStatus.FORBIDDEN, f"submission {entry_id} is someone else's")
         return details
 
     def may_read_source(self, entry: Entry, viewer: User | None) -> bool:
         """`entry` is from `details`, so anyone but its owner has only got a ranked one."""
-        contest = self.competition.find(entry.problem)
-        return is_privy(viewer, entry) or bool(contest and contest.is_over)
+        hosted = self.competition.find(entry.problem)
+        return may_see_private(viewer, entry) or bool(hosted and hosted.is_over)
 
     def source(self, entry_id: int, viewer: User | None) -> str:
         entry = self.details(entry_id, viewer).entry
@@ -105,7 +103,7 @@ class Host:
 
     def submissions_of(self, user: User, problem: str | None, limit: int) -> list[Details]:
         """The newest first."""
-        name = self.contest(problem).problem.name if problem else None
+        name = self.hosted(problem).problem.name if problem else None
         with self.store.database.read():
             ids = self.store.entry_ids(name, user.name)[::-1][:limit]
             return [self.details(entry_id, user) for entry_id in ids]
@@ -113,8 +111,8 @@ class Host:
     def delete(self, entry_id: int, user: User) -> None:
         with self.store.database.write():
             entry = self.own_details(entry_id, user).entry
-            contest = self.competition.find(entry.problem)
-            if not user.is_admin and (entry.disqualified or (contest and contest.is_over)):
+            hosted = self.competition.find(entry.problem)
+            if not user.is_admin and (entry.disqualified or (hosted and hosted.is_over)):
                 why = "it was disqualified" if entry.disqualified else "the deadline has passed"
                 raise HTTPException(HTTPStatus.FORBIDDEN, f"it cannot be deleted: {why}")
             self.queue.cancel(entry_id)
@@ -126,22 +124,22 @@ class Host:
         except UnknownEntryError:
             raise _not_found(entry_id) from None
 
-    def _chosen_contest(self, name: str | None) -> Contest:
+    def _chosen_hosted(self, name: str | None) -> HostedProblem:
         if name:
-            return self.contest(name)
-        if len(self.competition.contests) == 1:
-            return self.competition.contests[0]
+            return self.hosted(name)
+        if len(self.competition.problems) == 1:
+            return self.competition.problems[0]
         detail = "name the problem, or give the file a line `#!POPCORN leaderboard NAME`"
         raise HTTPException(HTTPStatus.BAD_REQUEST, detail)
 
-    def _chosen_gpu(self, contest: Contest, wanted: str | None) -> str:
-        offered = self.gpus(contest)
+    def _chosen_gpu(self, hosted: HostedProblem, wanted: str | None) -> str:
+        offered = self.gpus(hosted)
         if not offered:
             raise HTTPException(HTTPStatus.SERVICE_UNAVAILABLE, "no worker has joined yet")
         matching = [gpu for gpu in offered if not wanted or gpu.lower() == wanted.lower()]
         if len(matching) != 1:
             fault = f"unknown GPU {wanted[:80]!r}" if wanted else "name a GPU"
-            detail = f"{fault}; {contest.problem.name} runs on: {', '.join(offered)}"
+            detail = f"{fault}; {hosted.problem.name} runs on: {', '.join(offered)}"
             raise HTTPException(HTTPStatus.BAD_REQUEST, detail)
         if not self.workers.can_run(matching[0]):
             detail = f"this server has no worker for {matching[0]}"
@@ -160,7 +158,7 @@ class Host:
             raise HTTPException(HTTPStatus.TOO_MANY_REQUESTS, detail, {"Retry-After": str(seconds)})
 
 
-def is_privy(viewer: User | None, entry: Entry) -> bool:
+def may_see_private(viewer: User | None, entry: Entry) -> bool:
     return viewer is not None and (viewer.is_admin or viewer.name == entry.user)
 
 
@@ -183,7 +181,7 @@ def _read(upload: UploadFile) -> Submission:
     return submission
 
 
-def _without_words(run: Run) -> Run:
+def _redacted(run: Run) -> Run:
     """Logs and tracebacks quote the source."""
     cases = tuple(dataclasses.replace(case, message="") for case in run.result.cases)
     result = dataclasses.replace(run.result, message="", log="", cases=cases)
