@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelcup import records, shipped
+from kernelcup.judge.cgroup import Cgroup
 from kernelcup.judge.client import python_command
 from kernelcup.judge.options import Limits, Options
 from kernelcup.runner.sandbox.policy import FEATURES, Policy
@@ -38,8 +40,10 @@ class Isolation:
     def __init__(
         self, command: Sequence[str], folder: Path, options: Options, variables: Mapping[str, str]
     ) -> None:
-        self._status, self.their_descriptor = os.pipe()
-        os.set_blocking(self._status, False)
+        kind = socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
+        self._status, theirs = socket.socketpair(type=kind)
+        self.their_descriptor = theirs.detach()
+        self._cgroup = Cgroup.create(options.limits.memory_mb * 10**6)
         self._facts: dict[str, Any] = {}
         mount_point = folder.with_suffix(".root")
         mount_point.mkdir()
@@ -52,6 +56,7 @@ class Isolation:
             hidden=_existing(_hidden(options)),
             devices=_existing(_devices()),
             memory_bytes=options.limits.memory_mb * 10**6,
+            cgroup=str(self._cgroup.folder) if self._cgroup else None,
             processes=options.limits.processes,
             file_bytes=options.limits.file_mb * 10**6,
             status_descriptor=self.their_descriptor,
@@ -63,10 +68,16 @@ class Isolation:
     def started(self) -> None:
         os.close(self.their_descriptor)
 
+    def exempt(self, descriptor: int) -> None:
+        """Keeps a buffer of the judge's off the submission's account, as a cgroup does itself."""
+        with contextlib.suppress(OSError):
+            self._status.send(b"%d" % os.fstat(descriptor).st_ino)
+
     def close(self) -> None:
         self._read()
-        os.close(self._status)
-        self._status = -1
+        self._status.close()
+        if self._cgroup:
+            self._cgroup.remove()
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -82,13 +93,14 @@ class Isolation:
 
     @property
     def exceeded_limit(self) -> str | None:
-        return self._read().get("limit")
+        return "memory" if self._cgroup and self._cgroup.met_limit else self._read().get("limit")
 
     def _read(self) -> dict[str, Any]:
-        if self._status >= 0:
-            with contextlib.suppress(BlockingIOError):
-                for line in os.read(self._status, 1 << 16).splitlines():
-                    self._facts |= json.loads(line)
+        # Linux reports a reset, once, if the sandbox has ended with exemptions unread.
+        for _ in range(2):
+            with contextlib.suppress(OSError):
+                while message := self._status.recv(1 << 16):
+                    self._facts |= json.loads(message)
         return self._facts
 
 

@@ -97,6 +97,8 @@ class Remote:
         return reply
 
     def send_descriptor(self, descriptor: int) -> None:
+        if self.isolation:
+            self.isolation.exempt(descriptor)
         try:
             socket.send_fds(self._descriptors, [b"."], [descriptor])
         except OSError:
@@ -105,7 +107,9 @@ class Remote:
     def raised(self, reply: dict[str, Any]) -> Failure:
         """The failure for an exception that the runner reports."""
         # A fork or an allocation can fail a moment before the supervisor sees the reason.
-        if self.log.flooded or (self.isolation and self._exits_within(_SUPERVISOR_LAG_S)):
+        if self.isolation:
+            self._exits_within(_SUPERVISOR_LAG_S)
+        if self.log.flooded or (self.isolation and self.isolation.exceeded_limit):
             return self._ended()
         message = self.stage.shorten(str(reply["error"])[:8000])
         if self.isolation and reply.get("limit") in ("file", "processes"):
@@ -132,7 +136,8 @@ class Remote:
             except TimeoutError:
                 if time.monotonic() >= deadline:
                     raise
-                if self._exits_within(0):  # A child that it forked still holds the socket.
+                # A child that it forked may hold the socket, or be the one that Linux killed.
+                if self._exits_within(0) or (self.isolation and self.isolation.exceeded_limit):
                     raise ChannelClosed from None
 
     def _exits_within(self, seconds: float) -> bool:
@@ -161,7 +166,8 @@ class Remote:
         return Failure(Status.TIMEOUT, cause + self._last_stack())
 
     def _ended(self) -> Failure:
-        exited = self._exits_within(5)
+        over_a_limit = self.log.flooded or (self.isolation and self.isolation.exceeded_limit)
+        exited = over_a_limit or self._exits_within(5)
         self.stop()
         code = self._process.returncode
         if self.isolation and self.isolation.exit_code is not None:

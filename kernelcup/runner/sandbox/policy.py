@@ -26,7 +26,10 @@ class Policy:
     """Where a shown and a hidden path nest, the deeper one decides."""
     devices: tuple[str, ...]
     memory_bytes: int
+    cgroup: str | None
+    """One to join, which limits memory. Without it memory is measured."""
     processes: int
     file_bytes: int
     status_descriptor: int
-    """Gets lines of JSON: the features in force, and at the end an exit code or a limit's name."""
+    """A packet socket. It gets JSON: the features in force, and at the end an exit code or a
+    limit's name. It brings the inodes of the judge's own buffers."""

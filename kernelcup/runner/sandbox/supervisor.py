@@ -17,7 +17,7 @@ import psutil
 
 from kernelcup import records
 from kernelcup.runner import linux
-from kernelcup.runner.sandbox import filesystem, landlock, seccomp
+from kernelcup.runner.sandbox import filesystem, landlock, seccomp, usage
 from kernelcup.runner.sandbox.policy import Policy
 
 WATCH_INTERVAL_S = 0.05
@@ -38,9 +38,13 @@ class _Supervisor:
         self._features: list[str] = []
         self._is_root = os.getuid() == 0
         self._owner = _NOBODY if self._is_root and _is_mapped(_NOBODY) else os.getuid()
-        self._has_own_users = False
+        self._has_own_users = self._has_cgroup = False
 
     def run(self) -> None:
+        if self._policy.cgroup:
+            with contextlib.suppress(OSError):
+                Path(self._policy.cgroup, "cgroup.procs").write_text("0")
+                self._has_cgroup = True
         if not self._is_root:
             self._enter_user_namespace()
         for name, flag in _NAMESPACES.items():
@@ -73,7 +77,7 @@ class _Supervisor:
         os._exit(1)
 
     def _report(self, **facts: Any) -> None:
-        os.write(self._policy.status_descriptor, json.dumps(facts).encode() + b"\n")
+        os.write(self._policy.status_descriptor, json.dumps(facts).encode())
 
     def _be_init(self) -> None:
         os.umask(0o022)
@@ -90,24 +94,28 @@ class _Supervisor:
         myself = psutil.Process(int(Path("/proc/self").readlink().name))
         command = self._fork(self._be_command)
         linux.prctl(linux.PR_SET_DUMPABLE, 0)  # No ptrace, and no way to its descriptors.
+        meter = usage.MemoryMeter(
+            self._policy.folder if "mount namespace" in self._features else None,
+            "ipc namespace" in self._features,
+            self._policy.status_descriptor,
+        )
         while True:
             signal.sigtimedwait([signal.SIGCHLD], WATCH_INTERVAL_S)
-            if limit := self._exceeded_limit(myself):
+            if limit := self._exceeded_limit(myself, meter):
                 return self._report(limit=limit)
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == command:
                     return self._report(exit_code=os.waitstatus_to_exitcode(ended[1]))
 
-    def _exceeded_limit(self, init: psutil.Process) -> str | None:
-        """Measured, because CUDA reserves far more address space than RLIMIT_AS could allow."""
-        memory_bytes = threads = 0
-        for process in init.children(recursive=True):
-            with contextlib.suppress(OSError):
-                used, count = _usage(process.pid)
-                memory_bytes, threads = memory_bytes + used, threads + count
-        if threads > self._policy.processes:
+    def _exceeded_limit(self, init: psutil.Process, meter: usage.MemoryMeter) -> str | None:
+        processes = [usage.threads_of(child.pid) for child in init.children(recursive=True)]
+        if sum(map(len, processes)) > self._policy.processes:
             return "processes"
-        return "memory" if memory_bytes > self._policy.memory_bytes else None
+        # The last thread, since the first may have exited while the others live on.
+        tasks = [threads[-1] for threads in processes if threads]
+        if not self._has_cgroup and meter.exceeds(self._policy.memory_bytes, tasks):
+            return "memory"
+        return None
 
     def _be_command(self) -> None:
         policy = self._policy
@@ -171,15 +179,6 @@ class _Supervisor:
 def _is_mapped(user: int) -> bool:
     lines = Path("/proc/self/uid_map").read_text().splitlines()
     return any(0 <= user - int(first) < int(count) for first, _, count in map(str.split, lines))
-
-
-def _usage(pid: int) -> tuple[int, int]:
-    """Bytes of memory that no file backs, and threads. Asks the last thread, as the first may
-    have exited while the others live on."""
-    tasks = list(Path(f"/proc/{pid}/task").iterdir())
-    lines = (tasks[-1] / "status").read_bytes().split(b"\n") if tasks else []
-    counted = (b"RssAnon:", b"RssShmem:", b"VmSwap:")
-    return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(counted)), len(tasks)
 
 
 def main() -> None:
