@@ -17,7 +17,7 @@ from pathlib import Path
 from kernelcup.board.model import timestamp
 from kernelcup.board.store import Store, new_run
 from kernelcup.problem import load_problem
-from kernelcup.result import Case, Device, Kind, Mode, Result, Status
+from kernelcup.result import Case, Device, Kind, Mode, Result, Status, Timer
 from kernelcup.spec import without_seed
 from kernelcup.submission import Submission
 
@@ -45,7 +45,7 @@ def fill(home: Path, submissions: int, users: int) -> None:
             cases = tuple(
                 Case(Kind.BENCHMARK, spec, Status.PASSED, samples_s=samples) for spec in specs
             )
-            result = dataclasses.replace(frame, cases=cases, started=timestamp())
+            result = dataclasses.replace(frame, cases=cases, timer=Timer.JUDGE, started=timestamp())
             result = dataclasses.replace(result, score_s=result.estimate.value)
             source = Submission("submission.py", f"# variant {number}\n")
             entry_id = store.add_submission(problem, f"user{rng.randrange(users)}", source)

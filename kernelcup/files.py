@@ -17,12 +17,17 @@ def check_writable(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
-    """All or nothing. A link is followed, and a file keeps its permissions."""
+def replacing(path: Path, *, private: bool = False) -> Iterator[TextIO]:
+    """All or nothing. A link is followed, and a file keeps its permissions.
+
+    A new file that is `private` can be read by its owner alone.
+    """
     target = path.resolve()
     is_stream = path.exists() and not path.is_file()
     draft = path if is_stream else target.with_name(f".{target.name}.{os.getpid()}")
     try:
+        if not is_stream:
+            draft.touch(0o600 if private or target.exists() else 0o666)
         with draft.open("w", encoding="utf-8", newline="") as out:
             if not is_stream and target.exists():
                 shutil.copymode(target, draft)

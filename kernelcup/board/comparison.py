@@ -75,7 +75,7 @@ def compare_runs(a: Run, b: Run) -> Comparison:
 def board_of(result: Result) -> tuple[str | int, ...]:
     device = result.device
     kind = (device.name, device.arch, device.num_cu, device.num_chiplets)
-    return (result.problem, result.problem_version, *kind)
+    return (result.problem, result.problem_version, result.timer, *kind)
 
 
 def comparable_runs(a: Entry, b: Entry) -> tuple[Run, Run]:
@@ -90,5 +90,6 @@ def comparable_runs(a: Entry, b: Entry) -> tuple[Run, Run]:
         if match := newest.get(board_of(run.result)):
             return match, run
     raise UsageError(
-        f"submissions {a.id} and {b.id} ran on different devices or versions of {a.problem}"
+        f"submissions {a.id} and {b.id} ran on different devices or versions of {a.problem}, or"
+        " by different timers; `kernelcup compare --rerun` times them together"
     )

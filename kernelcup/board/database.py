@@ -13,11 +13,13 @@ import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from kernelcup.board import permissions
 from kernelcup.errors import UsageError
 
 FILE_NAME = "kernelcup.db"
 _APPLICATION_ID = 0x4B435550  # "KCUP"
 _BUSY_TIMEOUT_S = 60
+_OLDEST_SQLITE = (3, 35)  # For RETURNING.
 
 _DAMAGED = "is damaged; restore a backup, or move the file away to start a new one"
 _FAULTS = {
@@ -49,13 +51,22 @@ class Database:
     """
 
     def __init__(self, home: Path | None) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+            raise StoreError(
+                f"the store needs SQLite 3.35 or later, and this Python has"
+                f" {sqlite3.sqlite_version}; use a Python with a newer one, such as conda's or uv's"
+            )
         self.home = home
         self.path = str(home / FILE_NAME) if home else ":memory:"
         self._local = threading.local()
         # Threads queue here rather than in SQLite's busy handler, which sleeps and is unfair.
         self._writer = threading.RLock()
         with self._explained(), self._alone():
+            if home:
+                permissions.create(home / FILE_NAME)
             self._adopt(self._connection())
+            if home:
+                permissions.restrict((home / FILE_NAME).resolve())
 
     def read(self) -> contextlib.AbstractContextManager[sqlite3.Connection]:
         """One consistent view of the store. Inside another transaction it joins that."""
@@ -82,8 +93,12 @@ class Database:
 
     def backup(self, target: Path) -> None:
         """Writes a consistent copy, while others go on reading and writing."""
-        if target.exists():
-            raise UsageError(f"{target} already exists")
+        try:
+            target.touch(0o600, exist_ok=False)
+        except FileExistsError:
+            raise UsageError(f"{target} already exists") from None
+        except OSError as error:
+            raise StoreError(f"cannot back up to {target}: {error.strerror}") from None
         try:
             self._connection().execute("VACUUM INTO ?", (str(target),))
         except sqlite3.Error as error:
@@ -130,7 +145,7 @@ class Database:
             yield
             return
         try:
-            self.home.mkdir(parents=True, exist_ok=True)
+            self.home.mkdir(0o700, parents=True, exist_ok=True)
             folder = os.open(self.home, os.O_RDONLY)
         except OSError as error:
             raise StoreError(f"cannot keep a store in {self.home}: {error.strerror}") from None

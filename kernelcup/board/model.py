@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from kernelcup.result import Mode, Result, Status
+from kernelcup.result import Mode, Result, Status, Timer
 from kernelcup.spec import Spec
 from kernelcup.units import format_compute_units
 
@@ -17,7 +17,7 @@ def timestamp(moment: datetime | None = None) -> str:
 
 @dataclass(frozen=True)
 class Board:
-    """One version of a problem on one kind of device."""
+    """One version of a problem on one kind of device, by one timer."""
 
     id: int
     problem: str
@@ -32,12 +32,21 @@ class Board:
     cases: tuple[Spec, ...]
     revision: int
     """Grows whenever the board changes."""
+    timer: Timer = Timer.RUNNER
+    """The default is for a server of release 0.1, which names none."""
 
     @property
     def device(self) -> str:
         units = format_compute_units(self.num_cu, self.device_type, self.arch)
         chiplets = f", {self.num_chiplets} chiplets" if self.num_chiplets > 1 else ""
         return f"{self.device_name} ({self.arch}, {units}{chiplets})"
+
+    @property
+    def timer_note(self) -> str:
+        """What a reader must be told beside these times. Empty for the usual timer."""
+        if self.timer is Timer.RUNNER:
+            return "Timed by release 0.1, on a clock that an entry could forge."
+        return "" if self.timer is Timer.JUDGE else f"Timed by the {self.timer} timer."
 
 
 @dataclass(frozen=True)

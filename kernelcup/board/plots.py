@@ -54,7 +54,8 @@ def plot_history(histories: Sequence[tuple[Board, Sequence[Row]]], path: Path) -
             else ["best so far"]
         )
         axes.legend(lines[: len(labels)], labels, frameon=False)
-        axes.set(title=one_line(f"{board.problem} on {board.device_name}"), ylabel="score")
+        title = one_line(f"{board.problem} on {board.device_name}")
+        axes.set(title=f"{title}\n{board.timer_note}".strip(), ylabel="score")
         axes.set_ylim(bottom=0)
         axes.yaxis.set_major_formatter(lambda seconds, _: format_time(seconds) if seconds else "0")
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))

@@ -9,7 +9,7 @@ from kernelcup import stats
 from kernelcup.board.comparison import Verdict, difference
 from kernelcup.board.model import Board, Placing, Row, Standings
 from kernelcup.board.store import Store
-from kernelcup.result import Status
+from kernelcup.result import Status, Timer
 
 _COLUMNS = "SELECT runs.*, file, disqualified != '' AS disqualified"
 _WITH_SUBMISSION = "CROSS JOIN submissions ON submissions.id = submission_id"
@@ -17,16 +17,27 @@ _LISTED = f"{_COLUMNS} FROM runs {_WITH_SUBMISSION} WHERE board_id = ?"
 _BY_SCORE = "ORDER BY runs.score_s, runs.submitted, submission_id"
 
 
-def boards(store: Store, problem: str | None = None, version: str | None = None) -> list[Board]:
-    """Those with a leaderboard run, by problem and then in the order of their first use."""
+def boards(
+    store: Store, problem: str | None = None, version: str | None = None, *, replaced: bool = False
+) -> list[Board]:
+    """Those with a leaderboard run, by problem and then in the order of their first use.
+
+    A board of release 0.1's timer is left out, but for `replaced`, once another timer has one for
+    the same version and device.
+    """
     with store.database.read() as db:
         found = db.execute(
-            """SELECT * FROM boards WHERE revision AND problem = coalesce(?, problem)
-               AND version = coalesce(?, version) ORDER BY problem, id""",
-            (problem, version),
+            """SELECT * FROM boards AS b WHERE revision AND problem = coalesce(?, problem)
+               AND version = coalesce(?, version)
+               AND (? OR timer != 'runner' OR NOT EXISTS (
+                   SELECT 1 FROM boards WHERE revision AND timer != 'runner'
+                   AND (problem, version, device_name, arch, num_cu, num_chiplets)
+                     = (b.problem, b.version, b.device_name, b.arch, b.num_cu, b.num_chiplets)))
+               ORDER BY problem, id""",
+            (problem, version, replaced),
         ).fetchall()
     fields: list[dict[str, Any]] = [
-        dict(row, cases=tuple(json.loads(row["cases"]))) for row in found
+        dict(row, cases=tuple(json.loads(row["cases"])), timer=Timer(row["timer"])) for row in found
     ]
     return [Board(**each) for each in fields]
 
@@ -86,7 +97,7 @@ def record_holders(store: Store, board: Board) -> list[Row]:
 
 def placing(store: Store, entry_id: int) -> Placing:
     with store.database.read() as db:
-        query = "SELECT * FROM runs WHERE submission_id = ? ORDER BY started DESC, id DESC LIMIT 1"
+        query = "SELECT * FROM runs WHERE submission_id = ? ORDER BY position DESC LIMIT 1"
         run = db.execute(query, (entry_id,)).fetchone()
         if not (run and run["ranked"]):
             return Placing()

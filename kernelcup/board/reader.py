@@ -10,6 +10,7 @@ from kernelcup.board.model import Board, Details, Entry, Standings
 from kernelcup.board.store import Store
 from kernelcup.errors import ProblemError
 from kernelcup.problem import Problem, load_problem
+from kernelcup.result import Timer
 
 
 class Reader(Protocol):
@@ -22,9 +23,11 @@ class Reader(Protocol):
 
 
 class StoreReader:
-    def __init__(self, store: Store, version: str | None = None) -> None:
+    def __init__(
+        self, store: Store, version: str | None = None, timer: Timer | None = None
+    ) -> None:
         """`version` is one to show in place of the current; `any` shows the newest stored."""
-        self.store, self._version = store, version
+        self.store, self._version, self._timer = store, version, timer
 
     def standings(self, problem: str | None, *, every: bool, limit: int | None) -> list[Standings]:
         with self.store.database.read():
@@ -42,15 +45,21 @@ class StoreReader:
         return self.store.source(entry)
 
     def boards(self, wanted: str | None) -> tuple[list[Board], list[Board]]:
-        """The boards of the version in force, and those of other versions."""
-        stored = ranking.boards(self.store)
+        """The boards of the version in force, and those of other versions or timers."""
+        stored = ranking.boards(self.store, replaced=True)
+        shown = (
+            [b for b in stored if b.timer is self._timer]
+            if self._timer
+            else ranking.boards(self.store)
+        )
         current: list[Board] = []
         others: list[Board] = []
         for each in [wanted] if wanted else dict.fromkeys(board.problem for board in stored):
             name, version = self._identify(each, stored)
             for board in stored:
                 if board.problem == name:
-                    (current if board.version.startswith(version) else others).append(board)
+                    is_current = board in shown and board.version.startswith(version)
+                    (current if is_current else others).append(board)
         return current, others
 
     def problem_name(self, wanted: str) -> str:

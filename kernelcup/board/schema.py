@@ -85,4 +85,34 @@ MIGRATIONS = (
     ) WITHOUT ROWID;
     CREATE INDEX bests_by_score ON bests (board_id, score_s, submitted, run_id);
     """,
+    """
+    -- Each timer has boards of its own. SQLite changes a UNIQUE constraint only by a new table.
+    PRAGMA defer_foreign_keys = ON;
+    CREATE TABLE old_boards AS SELECT * FROM boards;
+    DROP TABLE boards;
+    CREATE TABLE boards (
+        id INTEGER PRIMARY KEY,
+        problem TEXT NOT NULL,
+        version TEXT NOT NULL,
+        device_name TEXT NOT NULL,
+        arch TEXT NOT NULL,
+        num_cu INTEGER NOT NULL,
+        num_chiplets INTEGER NOT NULL,
+        device_type TEXT NOT NULL,
+        baseline TEXT NOT NULL DEFAULT '',
+        cases TEXT NOT NULL DEFAULT '[]',
+        revision INTEGER NOT NULL DEFAULT 0,
+        timer TEXT NOT NULL,
+        UNIQUE (problem, version, device_name, arch, num_cu, num_chiplets, timer)
+    );
+    INSERT INTO boards SELECT *, 'runner' FROM old_boards;
+    DROP TABLE old_boards;
+
+    -- A run's place among its submission's, from 0. `started` is from a clock that may be wrong.
+    ALTER TABLE runs ADD position INTEGER NOT NULL DEFAULT 0;
+    UPDATE runs SET position = (
+        SELECT count(*) FROM runs AS other WHERE other.submission_id = runs.submission_id
+        AND (other.started, other.id) < (runs.started, runs.id)
+    );
+    """,
 )

@@ -14,6 +14,7 @@ COLUMNS = (
     *("problem", "problem_version", "mode", "started", "status", "score_s"),
     *("device", "arch", "num_cu", "num_chiplets", "driver", "cuda", "torch", "triton", "sm_mhz"),
     *("kind", "case", "case_status", "time_s", "low_s", "high_s", "median_s", "calls", "slack_s"),
+    "timer",
 )
 
 

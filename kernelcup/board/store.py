@@ -87,16 +87,21 @@ class Store:
         return digest
 
     def add_library(self, entry_id: int, files: Mapping[str, bytes]) -> None:
-        """Adds to the entry's snapshot. A file that it already holds stays as it is."""
+        with self.database.write():
+            self.extend_snapshot(entry_id, {path: self.add_blob(files[path]) for path in files})
+
+    def extend_snapshot(self, entry_id: int, hashes: Mapping[str, str]) -> None:
+        """Adds files, by path, to the entry's copy of the library. Those it holds stay."""
         with self.database.write() as db:
             held = json.loads(self._submission_row(db, entry_id)["library"])
-            held |= {path: self.add_blob(files[path]) for path in files if path not in held}
-            db.execute(
-                "UPDATE submissions SET library = ? WHERE id = ?", (json.dumps(held), entry_id)
-            )
+            query = "UPDATE submissions SET library = ? WHERE id = ?"
+            db.execute(query, (json.dumps({**hashes, **held}), entry_id))
 
-    def add_run(self, entry_id: int, run: Run) -> None:
-        """A leaderboard run takes the place of the entry's older ones on the same board."""
+    def add_run(self, entry_id: int, run: Run, position: int | None = None) -> None:
+        """Adds the entry's newest run, or with `position` one that has so many before it.
+
+        On each board the newest leaderboard run counts. No clock is asked which that is.
+        """
         result = run.result
         check_score(result)
         estimate = result.estimate if result.score_s else (None, None, None)
@@ -105,14 +110,21 @@ class Store:
             owner = self._submission_row(db, entry_id)
             if owner["problem"] != result.problem:
                 raise RecordError(f"a result for {result.problem} is not one of {owner['problem']}")
+            if position is None:
+                query = "SELECT count(*) FROM runs WHERE submission_id = ?"
+                (position,) = db.execute(query, (entry_id,)).fetchone()
+            db.execute(
+                "UPDATE runs SET position = position + 1 WHERE submission_id = ? AND position >= ?",
+                (entry_id, position),
+            )
             (run_id,) = db.execute(
                 """INSERT INTO runs (uid, submission_id, board_id, user, submitted, sitting,
-                       started, mode, status, score_s, error_s, freedom, cases_s, warned)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
+                       started, mode, status, score_s, error_s, freedom, cases_s, warned, position)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
                 (
                     *(run.uid, entry_id, _board_id(db, run), owner["user"], owner["submitted"]),
                     *(run.sitting, result.started, result.mode, result.status, result.score_s),
-                    *(*estimate[1:], json.dumps(times), bool(result.warnings)),
+                    *(*estimate[1:], json.dumps(times), bool(result.warnings), position),
                 ),
             ).fetchone()
             secret = result.secret and json.dumps(records.to_json(result.secret))
@@ -127,6 +139,16 @@ class Store:
             query = "UPDATE submissions SET disqualified = ? WHERE id = ?"
             db.execute(query, (names.storable(reason), entry_id))
             _rerank(db, entry_id)
+
+    def rename_user(self, old: str, new: str) -> None:
+        """Gives every entry of `old` to `new`, who may have some already."""
+        new = names.user_name(new)
+        with self.database.write() as db:
+            db.execute("DELETE FROM bests WHERE user = ?", (old,))
+            for entry_id in self.entry_ids(user=old):
+                db.execute("UPDATE submissions SET user = ? WHERE id = ?", (new, entry_id))
+                db.execute("UPDATE runs SET user = ? WHERE submission_id = ?", (new, entry_id))
+                _rerank(db, entry_id)
 
     def delete(self, entry_id: int) -> None:
         with self.database.write() as db:
@@ -145,7 +167,7 @@ class Store:
             stored = db.execute(
                 """SELECT uid, sitting, baseline, public, secret
                    FROM runs JOIN results ON run_id = runs.id JOIN boards ON board_id = boards.id
-                   WHERE submission_id = ? ORDER BY started, runs.id""",
+                   WHERE submission_id = ? ORDER BY position""",
                 (entry_id,),
             ).fetchall()
         try:
@@ -235,12 +257,13 @@ def _board_id(db: sqlite3.Connection, run: Run) -> int:
     values = dataclasses.asdict(result.device) | {
         "problem": result.problem,
         "version": result.problem_version,
+        "timer": result.timer,
         "baseline": run.baseline,
         "cases": json.dumps([case.spec for case in result.timed_cases] if is_ranked else []),
     }
     board = db.execute(
         """INSERT INTO boards VALUES (NULL, :problem, :version, :name, :arch, :num_cu,
-               :num_chiplets, :type, :baseline, :cases, 0)
+               :num_chiplets, :type, :baseline, :cases, 0, :timer)
            ON CONFLICT DO UPDATE SET baseline = :baseline, cases = iif(cases = '[]', :cases, cases)
            RETURNING id, cases""",
         values,
@@ -258,7 +281,7 @@ def _rerank(db: sqlite3.Connection, entry_id: int) -> None:
     newest = dict(
         db.execute(
             """SELECT board_id, id FROM runs WHERE submission_id = ? AND mode = 'leaderboard'
-               ORDER BY started, id""",
+               ORDER BY position""",
             (entry_id,),
         ).fetchall()
     )

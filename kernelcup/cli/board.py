@@ -17,6 +17,7 @@ from kernelcup.cli.arguments import JsonFlag
 from kernelcup.cli.board_tables import cell, history_view, note, standings_view
 from kernelcup.cli.terminal import console, print_json
 from kernelcup.errors import UsageError
+from kernelcup.result import Timer
 
 _TABLE_ROWS = 50
 _REFRESH_S = 2
@@ -37,6 +38,7 @@ def command(
         ),
     ] = None,
     version: flags.VersionFlag = None,
+    timer: flags.TimerFlag = None,
     records: flags.RecordsFlag = False,
     server: flags.ServerFlag = None,
     token: flags.TokenFlag = None,
@@ -46,7 +48,7 @@ def command(
     if as_json:
         if watch:
             raise UsageError("--json prints one document, so it does not go with --watch")
-        reader = flags.open_reader(server, token, records, version)
+        reader = flags.open_reader(server, token, records, version, timer)
         found = reader.standings(problem, every=every, limit=limit or None)
         print_json([_row_json(each.board, row) for each in found for row in each.rows])
         return
@@ -54,11 +56,11 @@ def command(
     rows = _TABLE_ROWS if limit is None else limit or None
 
     def view() -> list[RenderableType]:
-        reader = flags.open_reader(server, token, records, version)
+        reader = flags.open_reader(server, token, records, version, timer)
         found = reader.standings(problem, every=every, limit=rows)
-        remarks = list(_other_versions(reader, problem))
+        remarks = [] if records else list(_older_results(reader, problem))
         recorded = records
-        if not (found or remarks or records or server or version):
+        if not (found or remarks or records or server or version or timer):
             with contextlib.suppress(UsageError):  # The records know only built-in problems.
                 found = flags.local_reader(records=True).standings(problem, every=every, limit=rows)
             recorded = True
@@ -87,10 +89,11 @@ def history(
     ] = 40,
     plot: flags.PlotFlag = None,
     version: flags.VersionFlag = None,
+    timer: flags.TimerFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List entries in the order of their submission, with a sparkline of their scores."""
-    reader = flags.local_reader(version=version)
+    reader = flags.local_reader(version=version, timer=timer)
     name = user and reader.store.stored_user(user)
     histories = [
         (board, rows)
@@ -109,7 +112,7 @@ def history(
         return
     views = [Group(*history_view(board, rows, console().width)) for board, rows in histories]
     console().print(
-        Group(*_spaced(views or [Text("No entries.")]), *_other_versions(reader, problem))
+        Group(*_spaced(views or [Text("No entries.")]), *_older_results(reader, problem))
     )
 
 
@@ -118,6 +121,7 @@ def _row_json(board: Board, row: Row) -> dict[str, Any]:
     return vars(row) | {
         "problem": board.problem,
         "problem_version": board.version,
+        "timer": board.timer,
         "device": {"name": board.device_name, **device},
     }
 
@@ -139,12 +143,21 @@ def _spaced(views: list[Any]) -> list[RenderableType]:
     return [part for view in views for part in (Text(), view)][1:]
 
 
-def _other_versions(reader: Reader, problem: str | None) -> Iterator[Text]:
-    others = reader.boards(problem)[1] if isinstance(reader, StoreReader) else []
+def _older_results(reader: Reader, problem: str | None) -> Iterator[Text]:
+    shown, others = reader.boards(problem) if isinstance(reader, StoreReader) else ([], [])
+    current = {(board.problem, board.version) for board in shown}
     versions: dict[str, dict[str, None]] = {}
+    timers: dict[tuple[str, Timer], None] = {}
     for board in others:
-        versions.setdefault(board.problem, {})[board.version] = None
+        if (board.problem, board.version) in current:
+            timers[board.problem, board.timer] = None
+        else:
+            versions.setdefault(board.problem, {})[board.version] = None
     for name, hashes in versions.items():
         yield cell(f"{name} has results on other versions: {', '.join(hashes)}", "yellow")
     if versions:
         yield note("--problem-version HASH shows them; `kernelcup rejudge` runs them on this one.")
+    for name, timer in timers:
+        yield cell(f"{name} has results by another timer; --timer {timer} shows them.", "yellow")
+    if not versions and any(board.timer is Timer.RUNNER for board in shown + others):
+        yield note("`kernelcup rejudge` times again those that only release 0.1 has timed.")

@@ -11,6 +11,7 @@ from kernelcup.board.model import Details
 from kernelcup.board.reader import Reader, StoreReader
 from kernelcup.board.store import Store, UnknownEntryError
 from kernelcup.errors import UsageError
+from kernelcup.result import Timer
 
 ProblemArgument = Annotated[
     str | None,
@@ -37,26 +38,36 @@ VersionFlag = Annotated[
     str | None,
     typer.Option("--problem-version", metavar="HASH", help="An earlier version of the problem."),
 ]
+TimerFlag = Annotated[
+    Timer | None,
+    typer.Option(case_sensitive=False, help="Only this timer's boards; `runner` is release 0.1's."),
+]
 PlotFlag = Annotated[
     Path | None, typer.Option("--plot", metavar="FILE", help="Also draw it, as .png or .svg.")
 ]
 
 
-def local_reader(records: bool = False, version: str | None = None) -> StoreReader:
+def local_reader(
+    records: bool = False, version: str | None = None, timer: Timer | None = None
+) -> StoreReader:
     if not records:
-        return StoreReader(Store.for_reading(default_home()), version)
+        return StoreReader(Store.for_reading(default_home()), version, timer)
     from kernelcup.board.transfer import shipped_records
 
-    return StoreReader(shipped_records(), version or "any")
+    return StoreReader(shipped_records(), version or "any", timer)
 
 
 def open_reader(
-    server: str | None, token: str | None, records: bool = False, version: str | None = None
+    server: str | None,
+    token: str | None,
+    records: bool = False,
+    version: str | None = None,
+    timer: Timer | None = None,
 ) -> Reader:
     if not server:
-        return local_reader(records, version)
-    if records or version:
-        raise UsageError("--server goes with neither --records nor --problem-version")
+        return local_reader(records, version, timer)
+    if records or version or timer:
+        raise UsageError("--server goes with none of --records, --problem-version and --timer")
     from kernelcup.server.client import RemoteReader
 
     return RemoteReader(server, token)

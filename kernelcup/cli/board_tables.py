@@ -114,6 +114,8 @@ def history_view(board: Board, rows: Sequence[Row], width: int) -> Iterator[Rend
         span = f"  from {format_time(scores[0])} to {format_time(scores[-1])}; lower is faster"
         yield Text.assemble((sparkline(scores), "cyan"), span)
         yield note("* the best so far of those listed")
+    if board.timer_note:
+        yield note(board.timer_note)
 
 
 def sparkline(values: Sequence[float]) -> str:
@@ -199,5 +201,7 @@ def _legend(standings: Standings) -> Iterator[str]:
     elif board.baseline and any(row.rank for row in rows):
         facts.append(f"no speed-ups until the shipped baseline, {board.baseline}, is submitted")
     yield "; ".join(facts)
+    if board.timer_note:
+        yield board.timer_note
     if board.device_type == "cpu":
         yield "These are the CPU's times, not a GPU's."

@@ -13,7 +13,6 @@ from kernelcup.board.database import default_home
 from kernelcup.board.store import Store
 from kernelcup.cli import board_arguments as flags
 from kernelcup.cli.arguments import JsonFlag
-from kernelcup.cli.board_tables import cell
 from kernelcup.cli.terminal import console, print_json
 from kernelcup.files import replacing
 
@@ -59,7 +58,11 @@ def command(
             problem and reader.problem_name(problem), user and store.stored_user(user)
         )
         rows = sheets.case_rows(store.entries(ids))
-        with replacing(output) if output else contextlib.nullcontext(sys.stdout) as out:
+        with (
+            replacing(output, private=secrets)
+            if output
+            else contextlib.nullcontext(sys.stdout) as out
+        ):
             if kind is Format.JSON:
                 transfer.write_json(store, ids, out, sources=sources, secrets=secrets)
             elif kind in (Format.CSV, Format.TSV):
@@ -74,12 +77,11 @@ def import_(
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="From `export`, as JSON.")],
     as_json: JsonFlag = False,
 ) -> None:
-    """Add another store's entries to this one. What it already holds is left alone."""
-    store = Store(default_home())
-    with store.database.write():
-        added = [transfer.import_file(store, path) for path in files]
-    submissions, runs = map(sum, zip(*added, strict=True))
+    """Add another store's entries to this one. Nothing that it holds is lost."""
+    added = transfer.import_files(Store(default_home()), files)
     if as_json:
-        print_json({"submissions": submissions, "runs": runs})
-    else:
-        console().print(cell(f"New submissions: {submissions}. New runs: {runs}."))
+        print_json(vars(added))
+        return
+    console().print(f"New submissions: {added.submissions}. New runs: {added.runs}.")
+    if added.disqualifications:
+        console().print(f"Disqualified since the last import: {added.disqualifications}.")

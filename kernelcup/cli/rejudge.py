@@ -25,7 +25,7 @@ def command(
     as_json: arguments.JsonFlag = False,
     budget: arguments.BudgetFlag = Sampling.budget_s,
 ) -> None:
-    """Run stored entries on their problem as it is now. The old results are kept."""
+    """Run stored entries on their problem and timer as they are now. The old results are kept."""
     store = Store(default_home())
     work = selection.rejudge_work(store, problem, ids or (), every, device, ranked.skip)
     if not (as_json or any(candidates for _, candidates in work)):

@@ -77,12 +77,12 @@ def _print_details(details: Details) -> None:
         out.print()
         print_report(entry.runs[-1].result)
     if earlier := [run.result for run in entry.runs[:-1]]:
-        table = new_table("earlier runs (UTC)", "version", "device", ">score")
+        table = new_table("earlier runs (UTC)", "version", "device", "timer", ">score")
         for result in earlier:
             score = (
                 Text(format_time(result.score_s)) if result.score_s else status_text(result.status)
             )
             facts = (format_moment(result.started), result.problem_version, result.device.name)
-            table.add_row(*map(cell, facts), score)
+            table.add_row(*map(cell, facts), cell(result.timer), score)
         out.print()
         out.print(table)

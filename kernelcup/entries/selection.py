@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from kernelcup import shipped
 from kernelcup.board import names, ranking
+from kernelcup.board.model import Entry
 from kernelcup.board.reader import find_problem
 from kernelcup.board.store import Store
 from kernelcup.entries.judging import Candidate
 from kernelcup.errors import ProblemError, UsageError
 from kernelcup.judge import describe_device
 from kernelcup.problem import Problem
-from kernelcup.result import Device, Mode
+from kernelcup.result import Device, Mode, Timer
 from kernelcup.submission import Submission
 
 Work = list[tuple[Problem, list[Candidate]]]
@@ -49,6 +50,8 @@ def rejudge_work(
 ) -> Work:
     """The entries `ids`, or else the outdated ones of one problem or of all."""
     chosen = list(store.entries(list(ids)))
+    for entry in chosen:
+        check_rankable(entry)
     stored = chosen or ranking.boards(store)
     work = []
     for name in [wanted] if wanted else dict.fromkeys(each.problem for each in stored):
@@ -68,18 +71,23 @@ def rejudge_work(
 
 
 def outdated(store: Store, problem: Problem, *, every: bool = False) -> list[int]:
-    """The entries with a leaderboard run on some version of the problem, but not on this one.
+    """The entries with a leaderboard run, but only on other versions or by release 0.1's timer.
 
-    `every` adds those with one on this. An upload that was only tested is never among them: ranking
-    it would make its source public.
+    `every` adds those that are up to date. An upload that was only tested is never among them.
     """
     with store.database.read() as db:
         query = """SELECT submission_id FROM runs JOIN boards ON boards.id = board_id
                    JOIN submissions ON submissions.id = submission_id
                    WHERE boards.problem = ? AND mode = ? AND disqualified = ''
-                   GROUP BY submission_id HAVING NOT max(version = ?) OR ?"""
-        values = (problem.name, Mode.LEADERBOARD, problem.version, every)
+                   GROUP BY submission_id HAVING NOT max(version = ? AND timer != ?) OR ?"""
+        values = (problem.name, Mode.LEADERBOARD, problem.version, Timer.RUNNER, every)
         return [row[0] for row in db.execute(query, values)]
+
+
+def check_rankable(entry: Entry) -> None:
+    """A rejudge must not put on the board what its author sent only to be tested or timed."""
+    if not any(run.result.mode is Mode.LEADERBOARD for run in entry.runs):
+        raise UsageError(f"submission {entry.id} has had no leaderboard run, so it is not rejudged")
 
 
 def unmet_need(submission: Submission, device: Device) -> str | None:

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from kernelcup.board.model import timestamp
 from kernelcup.board.store import new_run
 from kernelcup.cli.app import app
-from kernelcup.result import Case, Device, Kind, Mode, Result, Secret, Status
+from kernelcup.result import Case, Device, Kind, Mode, Result, Secret, Status, Timer
 from kernelcup.spec import without_seed
 from kernelcup.submission import Submission
 
@@ -82,6 +82,7 @@ def made_up(problem, seconds, *, noise=0.001, calls=10, rng=None, device=H100, *
         cases=tuple(cases),
         problem_version=problem.version,
         mode=Mode.LEADERBOARD,
+        timer=Timer.JUDGE,
         file="entry.py",
         started=timestamp(),
         log="public words\n",

@@ -4,6 +4,7 @@ import random
 import pytest
 
 from kernelcup.board.comparison import Verdict, compare
+from kernelcup.result import Timer
 from tests.board.support import add, cli, failure, made_up
 
 
@@ -61,9 +62,10 @@ def test_a_failed_entry_fails_the_comparison(store, problem):
     assert (outcome.exit_code, json.loads(outcome.stdout)["status"]) == (1, "wrong")
 
 
-def test_entries_of_different_boards_are_not_compared(store, problem):
+@pytest.mark.parametrize("change", [{"problem_version": "earlier"}, {"timer": Timer.RUNNER}])
+def test_entries_of_different_boards_are_not_compared(store, problem, change):
     add(store, problem, "ann", 1e-3)
-    add(store, problem, "ann", made_up(problem, 1e-3, problem_version="earlier"))
+    add(store, problem, "ann", made_up(problem, 1e-3, **change))
     outcome = cli("compare", 1, 2)
     assert outcome.exit_code == 2
-    assert "different devices or versions" in outcome.stderr
+    assert "different devices or versions of double, or by different timers" in outcome.stderr

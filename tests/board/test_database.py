@@ -136,6 +136,11 @@ def test_a_home_that_is_a_file_is_named(home):
         Store(home)
 
 
+def test_an_old_sqlite_is_named(home, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 34, 1))
+    assert "needs SQLite 3.35" in cli("board").stderr
+
+
 def test_reading_creates_nothing(home):
     assert cli("board", "--json").stdout.strip() == "[]"
     assert not home.exists()

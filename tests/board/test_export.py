@@ -6,6 +6,7 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
+from kernelcup.board import transfer
 from kernelcup.board.store import Store, new_run
 from tests.board.support import SECRET_SEED, add, cli, failure, made_up
 
@@ -29,10 +30,25 @@ def other(exported, tmp_path, monkeypatch):
     return Store(tmp_path / "other")
 
 
+def imported(path):
+    counts = json.loads(cli("import", path, "--json").stdout)
+    return [counts[key] for key in ("submissions", "runs", "disqualifications")]
+
+
+def export_again(store, path):
+    with path.open("w") as out:
+        transfer.write_json(store, store.entry_ids(), out)
+    return path
+
+
+def ranked_users():
+    return [row["user"] for row in json.loads(cli("board", "--json").stdout)]
+
+
 def test_an_import_is_whole_and_a_second_adds_nothing(store, problem, exported, other):
     add(other, problem, "resident", 9e-3)
-    assert json.loads(cli("import", exported, "--json").stdout) == {"submissions": 3, "runs": 4}
-    assert json.loads(cli("import", exported, "--json").stdout) == {"submissions": 0, "runs": 0}
+    assert imported(exported) == [3, 4, 0]
+    assert imported(exported) == [0, 0, 0]
     for entry in store.entries(store.entry_ids(), secrets=True):
         copy = other.entry(entry.id + 1, secrets=True)
         assert dataclasses.replace(copy, id=entry.id) == entry
@@ -42,6 +58,49 @@ def test_an_import_is_whole_and_a_second_adds_nothing(store, problem, exported, 
         ("Zoë", 3e-3),
         ("resident", 9e-3),
     ]
+
+
+@pytest.mark.parametrize("written", ["2099-01-01T05:30:00+05:30", "2099-01-01T00:00:00Z"])
+def test_a_rerun_counts_whatever_the_imported_clock_said(store, problem, exported, other, written):
+    store.add_run(1, new_run(problem, made_up(problem, 1e-3, started=written)))
+    imported(export_again(store, exported))
+    assert other.entry(1).runs[-1].result.started.startswith("2099-01-01T00:00")
+    other.add_run(1, new_run(problem, failure(problem)))
+    assert ranked_users() == []
+    # Nor does a run that was made elsewhere, in ignorance of that one, take its place.
+    store.add_run(1, new_run(problem, made_up(problem, 1e-3, started=written)))
+    assert imported(export_again(store, exported)) == [0, 1, 0]
+    assert ranked_users() == []
+    assert json.loads(cli("show", 1, "--json").stdout)["status"] == "wrong"
+
+
+def test_a_later_run_from_a_slow_clock_counts(store, problem, exported, other):
+    imported(exported)
+    late = dataclasses.replace(failure(problem), started="2001-01-01T00:00:00Z")
+    store.add_run(1, new_run(problem, late))
+    imported(export_again(store, exported))
+    assert ranked_users() == []
+
+
+def test_importing_again_brings_what_changed_and_reinstates_nobody(
+    store, exported, other, tmp_path
+):
+    imported(exported)
+    store.disqualify(1, "found out")
+    store.add_library(1, {"more.py": b"# reached since"})
+    assert imported(export_again(store, tmp_path / "later.json")) == [0, 0, 1]
+    assert imported(exported) == [0, 0, 0]
+    assert (other.entry(1).disqualified, ranked_users()) == ("found out", [])
+    assert other.submission(other.entry(1)) == store.submission(store.entry(1))
+
+
+def test_an_import_that_is_endless_or_too_large_is_refused(tmp_path):
+    with (huge := tmp_path / "huge.json").open("w") as file:
+        file.write("{")
+        file.truncate(transfer.MAX_IMPORT_BYTES + 1)
+    for path, message in [("/dev/zero", "is not JSON"), (huge, "over the limit of 1 GB")]:
+        outcome = cli("import", path)
+        assert (outcome.exit_code, message in outcome.stderr) == (2, True)
 
 
 def test_an_export_saved_by_a_windows_editor_imports(exported, other):
@@ -62,6 +121,10 @@ def test_an_export_saved_by_a_windows_editor_imports(exported, other):
         ('"user": "eve"', '"user": ""', "1 to 64 characters"),
         ('"status": "wrong"', '"status": "fine"', "not a valid Status"),
         ('"submitted": "', '"submitted": "x', "no valid time"),
+        ('"started": "', '"started": "x', "no valid time"),
+        ('{"n": 8}', '{"n": NaN}', "not a finite number"),
+        ('{"n": 8}', '{"n": 1e999}', "not a finite number"),
+        pytest.param('{"n": 8}', "[" * 5000, "recursion", id="nested"),
         ('"score_s": 0.00', '"score_s": 0.000', "does not follow"),
     ],
 )
@@ -81,6 +144,10 @@ def test_an_export_follows_a_link_and_keeps_a_private_file_private(store, proble
     cli("export", "--secrets", "-o", link)
     assert str(SECRET_SEED) in private.read_text()
     assert (link.is_symlink(), private.stat().st_mode & 0o777) == (True, 0o600)
+
+
+def test_a_new_export_with_secrets_is_private(exported):
+    assert exported.stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.usefixtures("exported")

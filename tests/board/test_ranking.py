@@ -6,7 +6,7 @@ import pytest
 from kernelcup.board import ranking
 from kernelcup.board.store import new_run
 from kernelcup.errors import RecordError
-from kernelcup.result import Mode
+from kernelcup.result import Mode, Timer
 from tests.board.support import H100, add, failure, made_up
 
 
@@ -51,6 +51,15 @@ def test_each_kind_of_device_has_its_own_board(store, problem, change):
         [(1, "ann")],
         [(1, "bob")],
     ]
+
+
+def test_each_timer_has_its_own_board_and_the_old_one_gives_way(store, problem):
+    add(store, problem, "eve", made_up(problem, 1e-6, timer=Timer.RUNNER))
+    assert [row.user for row in rows(store)] == ["eve"]
+    placing = ranking.placing(store, add(store, problem, "ann", 2e-3))
+    assert (placing.rank, placing.users) == (1, 1)
+    assert [row.user for row in rows(store, every=True)] == ["ann"]
+    assert [board.timer for board in ranking.boards(store, replaced=True)] == ["runner", "judge"]
 
 
 def test_another_driver_shares_the_board(store, problem):
@@ -113,6 +122,10 @@ def test_any_series_of_changes_leaves_the_board_that_sorting_gives(problem, stor
             elif action < 0.7:
                 store.add_run(chosen, new_run(problem, result))
                 times[chosen] = seconds
+            elif action < 0.75:
+                old, new = users[chosen], rng.choice("abcdef")
+                store.rename_user(old, new)
+                users = {each: new if user == old else user for each, user in users.items()}
             elif action < 0.9:
                 banned ^= {chosen}
                 store.disqualify(chosen, "why" if chosen in banned else "")

@@ -14,13 +14,15 @@ from pathlib import Path
 import pytest
 
 from kernelcup.board.database import FILE_NAME
+from kernelcup.board.store import new_run
+from kernelcup.entries import selection
 from kernelcup.result import Result
 from kernelcup.server import profiles
 from kernelcup.server.accounts import Accounts
 from kernelcup.server.queue import Queue
 from kernelcup.server.schema import open_store
 from kernelcup.tools.tune.journal import Journal, Search
-from tests.board.support import cli
+from tests.board.support import cli, made_up
 
 FOLDER = Path(__file__).parent / "released"
 COMMANDS = {
@@ -67,6 +69,29 @@ def test_its_store_opens_with_its_tokens_queue_and_tuning(home, release):
     assert Queue(store).claim("H100").entry_id == 5
     search = Search("double", "v", "s", "H100", "sm_90", 132, 1, "{}", "tiles", "n: 8")
     assert Journal(store.database, search, fresh=False).find("final", {"block": 128}).time_s == 1e-3
+
+
+def test_rejudge_brings_its_entries_to_the_judges_timer(home, release, problem):
+    restore(home, f"{release}-store.sql")
+    with contextlib.closing(sqlite3.connect(home / FILE_NAME)) as db, db:  # An unchanged problem.
+        db.execute("UPDATE boards SET version = ?", (problem.version,))
+    before = cli("board", problem.folder, "--all", "--json").stdout
+    assert "could forge" in cli("board").stdout
+    assert selection.outdated(open_store(home), problem) == [1, 2, 4]
+
+    # Its time is made up, and its source is wrong.
+    cli("rejudge", problem.folder, "--id", 1, "--device", "cpu")
+    store = open_store(home)
+    assert [run.result.timer for run in store.entry(1).runs] == ["runner", "judge"]
+    store.add_run(2, new_run(problem, made_up(problem, 5e-3)))
+    assert selection.outdated(store, problem) == [4]
+    rows = json.loads(cli("board", problem.folder, "--all", "--json").stdout)
+    found = [(row["id"], row["rank"], row["timer"]) for row in rows]
+    assert found == [(1, None, "judge"), (2, 1, "judge")]
+    assert "--timer runner shows them" in cli("board", problem.folder).stdout
+    assert cli("board", problem.folder, "--all", "--json", "--timer", "runner").stdout == before
+    with store.database.read() as db:
+        assert db.execute("PRAGMA foreign_key_check").fetchall() == []
 
 
 def test_its_store_opens_with_its_profiles(home, release):

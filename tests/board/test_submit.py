@@ -67,10 +67,13 @@ def test_rejudge_runs_the_library_snapshot_and_keeps_the_old_result(tmp_path, pr
     assert len(json.loads(cli("board", "--problem-version", problem.version, "--json").stdout)) == 1
 
 
-def test_rejudging_all_ranks_no_upload_that_was_only_tested(problem, store):
+def test_rejudging_ranks_no_upload_that_was_only_tested(problem, store):
     add(store, problem, "ann", made_up(problem, 1e-3, mode=Mode.BENCHMARK))
     store.disqualify(add(store, problem, "bob", 1e-3), "it cheated")
     assert "nothing to rejudge" in cli("rejudge", "--all").stdout
+    refusal = cli("rejudge", "--id", 1)
+    assert (refusal.exit_code, len(store.entry(1).runs)) == (2, 1)
+    assert "submission 1 has had no leaderboard run" in refusal.stderr
     ranked = add(store, problem, "ann", 1e-3)
     assert selection.outdated(store, problem, every=True) == [ranked]
     assert selection.outdated(store, problem) == []
