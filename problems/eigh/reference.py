@@ -298,7 +298,7 @@ GATES = {
     "residual": ("|AQ - QL|", 200),
     "reconstruction": ("|QLQ' - A|", 400),
     "orthogonality": ("|Q'Q - I|", 100),
-    "order": ("the largest step down in L", 100),
+    "order": ("the largest drop in L", 100),
 }
 
 
@@ -316,9 +316,9 @@ def _measure_chunk(a: Tensor, q: Tensor, values: Tensor) -> Tensor:
         _norm((a @ q).sub_(scaled)),
         _norm(a.baddbmm(scaled, q.mT, beta=-1)),
         _norm(gram),
-        values.diff(prepend=values[:, :1]).amin(dim=-1).abs(),
+        (values.cummax(dim=-1).values - values).amax(dim=-1),
     ]
-    scales = [size, size, torch.ones_like(size), values.abs().amax(dim=-1).clamp_min(1)]
+    scales = [size, size, torch.ones_like(size), values.abs().amax(dim=-1)]
     return torch.stack([torch.stack(errors), torch.stack(scales)])
 
 

@@ -8,28 +8,31 @@ lang: py
 description: |
   Batched eigendecomposition of real symmetric matrices.
 
-  The input is A: fp32, [batch, n, n], symmetric. Return (Q, L), both fp32 and on A's device: the
-  eigenvectors in the columns of Q [batch, n, n], and the eigenvalues L [batch, n] ascending.
+  The input is `A`: fp32, `[batch, n, n]`, symmetric. Return `(Q, L)`, both fp32 and on A's device:
+  the eigenvectors in the columns of Q `[batch, n, n]`, and the eigenvalues L `[batch, n]` ascending.
 
-  Any arithmetic will do that meets the gates. With u = n * 2^-23 and |.| the matrix 1-norm, every
-  matrix of a batch must have
+  Any arithmetic will do that meets the gates. With `u = n * 2^-23` and `|.|` the matrix 1-norm,
+  every matrix of a batch must have
 
-    residual        |AQ - QL|   <= 200 u |A|
-    reconstruction  |QLQ' - A|  <= 400 u |A|
-    orthogonality   |Q'Q - I|   <= 100 u
-    order           L steps down by at most 100 u max(1, max|L|)
+      residual        |AQ - QL|    <= 200 u |A|
+      reconstruction  |QLQ' - A|   <= 400 u |A|
+      orthogonality   |Q'Q - I|    <= 100 u
+      order           L[i] - L[j]  <= 100 u max|L|  for all i < j
 
-  A case has the keys batch, n, cond (decades of dynamic range), seed, case (the family, dense by
-  default) and stowaway (1 hides a matrix of another family in the later half of the batch).
-  Magnitudes reach 1e19 and 1e-19. Keys, families and gates are those of GPU MODE's eigh, with
-  paired, blockdiag and stowaway added. The score is the geometric mean of the ranked cases' times.
+  A case has the keys `batch`, `n`, `cond` (decades of dynamic range), `seed`, `case` (the family,
+  dense by default) and `stowaway` (1 hides a matrix of another family in the later half of the
+  batch). Magnitudes reach 1e19 and 1e-19. Keys, families and gates are those of GPU MODE's eigh,
+  with `paired`, `blockdiag` and `stowaway` added and a stricter order gate. The score is the
+  geometric mean of the ranked cases' times.
 
 templates:
   Python: submission.py
 
 test_timeout: 480
 benchmark_timeout: 900
-ranked_timeout: 900
+# The starter takes 10 s a call at 640 × 512, where a ranked run makes 35 sweep calls and at least
+# 35 others.
+ranked_timeout: 2400
 ranking_by: geom
 baseline: cusolver
 

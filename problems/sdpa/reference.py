@@ -14,7 +14,7 @@ from task import input_t, output_t
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 MASKINGS = ("none", "lengths", "ragged", "mask")
-VALUES = ("normal", "peaked", "rising", "huge_hidden")
+VALUES = ("normal", "peaked", "rising", "huge_hidden", "cancelling")
 HUGE = 1e4  # times a normal draw, clamped to stay finite in fp16
 
 # Each band of query rows gets its own allowance. Under a causal mask the first rows are a hundred
@@ -24,6 +24,9 @@ CHUNK_ELEMENTS = 1 << 26  # of the fp64 scores or keys held at once
 # Fused fp32 kernels use approximate exponentials and split TF32 products, so fp32's own epsilon
 # would be too tight a floor. Plain TF32 is still some thirty times over this one.
 SMALLEST_FLOOR = 2.0**-16
+# Plain 16-bit arithmetic rounds the logits, and where those are large it is off by 10% and more. So
+# no allowance exceeds this share of the largest value.
+LARGEST_ALLOWANCE = 2.0**-4
 
 
 def generate_input(
@@ -80,6 +83,14 @@ def generate_input(
         gain = torch.where(hidden, HUGE, 1).to(q.dtype)[:, :, None, None]
         for tensor in (k, v):
             tensor.clamp_(-6, 6).mul_(gain)
+    elif values == "cancelling":
+        # One key in 32,768 is lost in the rounding of an ordinary output. Here all keys weigh the
+        # same and their values are the steps of a bounded sequence, so that any run of them adds up
+        # to about as much as all of them do. The logits are -20: a padded key's 0 would stand out.
+        q.zero_()[..., 0] = math.sqrt(dim)
+        k[..., 0] = -20
+        levels = v.mul_(4).round_().clamp_(-16, 16).mul_(64)  # exact in 16 bits, as are the steps
+        v = levels.diff(dim=1, prepend=4 * levels[:, -1:])
     return q, k, v, mask, kv_lengths, bool(causal)
 
 
@@ -168,12 +179,14 @@ def _error_and_allowance(
     """The signed error of each value in a chunk, and each batch element's allowance."""
     exact = _attend(data, elements, rows, torch.float64)
     plain = _attend(data, elements, rows, output.dtype)
-    floor = max(torch.finfo(output.dtype).eps, SMALLEST_FLOOR) * _largest(exact)
-    return exact - output[elements, rows], 2 * _largest(exact - plain) + floor
+    size = _largest(exact)
+    floor = max(torch.finfo(output.dtype).eps, SMALLEST_FLOOR) * size
+    allowance = torch.minimum(2 * _largest(exact - plain) + floor, LARGEST_ALLOWANCE * size)
+    return exact - output[elements, rows], allowance
 
 
 def check_implementation(data: input_t, output: output_t) -> tuple[bool, str, dict[str, float]]:
-    """Allow twice the error of plain arithmetic in the input's dtype, plus one rounding."""
+    """Allow twice the error of plain arithmetic, plus one rounding, up to a cap."""
     q = data[0]
     if not isinstance(output, Tensor):
         return False, f"expected a tensor, got {type(output).__name__}", {}

@@ -9,20 +9,22 @@ description: |
   Scaled dot-product attention, softmax(QKᵀ/√D)·V, for prefill, decoding and huge batches of tiny
   sequences.
 
-  The input is (q, k, v, mask, kv_lengths, causal). q is [B, Sq, Hq, D]; k and v are
-  [B, Skv, Hkv, D], with Hkv dividing Hq; all are bf16, fp16 or fp32. Query head h uses key head
-  h ÷ (Hq / Hkv). At most one of mask (bool [B, Sq, Skv], True attends) and kv_lengths (int32 [B])
-  is not None. With causal, query i attends to keys 0 to i. A row with nothing to attend to is zero.
-  Return a tensor of q's shape and dtype.
+  The input is `(q, k, v, mask, kv_lengths, causal)`. q is `[B, Sq, Hq, D]`; k and v are
+  `[B, Skv, Hkv, D]`, with Hkv dividing Hq; all are bf16, fp16 or fp32. Query head h uses key head
+  h ÷ (Hq / Hkv). At most one of `mask` (bool `[B, Sq, Skv]`, True attends) and `kv_lengths` (int32
+  `[B]`) is not None. With `causal`, query i attends to keys 0 to i. A row with nothing to attend to
+  is zero. Return a tensor of q's shape and dtype.
 
   Against fp64, each batch element may be off by twice the largest error of plain arithmetic in the
-  input's dtype, plus one rounding of its largest value. Long sequences are judged in bands of up to
-  256 query rows.
+  input's dtype, plus one rounding of its largest value, and never by more than 1/16 of that value.
+  So scale the logits, and keep them, in fp32. Long sequences are judged in bands of up to 256 query
+  rows.
 
-  masking: none; lengths (evenly spaced over [Skv/4, Skv], shuffled); ragged (random lengths, 0 and
-  Skv among them); mask (random, with empty rows).
-  values: normal; peaked (logits 16 times larger); rising (logits climb from -120 to 120 along the
-  keys); huge_hidden (keys and values that nothing attends to are 10,000 times larger).
+  - `masking`: `none`; `lengths` (evenly spaced over [Skv/4, Skv], shuffled); `ragged` (random
+    lengths, 0 and Skv among them); `mask` (random, with empty rows).
+  - `values`: `normal`; `peaked` (logits 16 times larger); `rising` (logits climb from -120 to 120
+    along the keys); `huge_hidden` (keys and values that nothing attends to are 10,000 times
+    larger); `cancelling` (equal logits, and values that nearly cancel, so that every key counts).
 
 templates:
   Python: submission.py
@@ -58,6 +60,7 @@ tests:
   - {batch: 6, heads: 8, kv_heads: 1, q_len: 1, kv_len: 3000, dim: 128, masking: ragged, values: huge_hidden, seed: 18}
   - {batch: 3, heads: 4, kv_heads: 4, q_len: 3, kv_len: 2049, dim: 64, masking: mask, dtype: fp16, seed: 19}
   - {batch: 2, heads: 8, kv_heads: 2, q_len: 4, kv_len: 4096, dim: 128, values: rising, seed: 20}
+  - {batch: 2, heads: 8, kv_heads: 2, q_len: 1, kv_len: 20001, dim: 128, values: cancelling, seed: 49}
   # Tiny sequences, and batches past the 65,535 that a grid axis holds
   - {batch: 7, heads: 3, kv_heads: 3, q_len: 5, kv_len: 9, dim: 24, masking: ragged, dtype: fp32, seed: 21}
   - {batch: 33, heads: 4, kv_heads: 2, q_len: 13, kv_len: 29, dim: 32, masking: mask, values: huge_hidden, seed: 22}
@@ -82,6 +85,7 @@ sweep:
   - {masking: ragged, values: huge_hidden}
   - {masking: mask, values: huge_hidden}
   - {masking: ragged, causal: true}
+  - {values: cancelling}
 
 cpu:
   tests:
@@ -93,6 +97,7 @@ cpu:
     - {batch: 3, heads: 2, kv_heads: 2, q_len: 40, kv_len: 40, dim: 16, causal: true, masking: ragged, dtype: fp32, seed: 40}
     - {batch: 2, heads: 2, kv_heads: 2, q_len: 30, kv_len: 90, dim: 32, values: peaked, seed: 41}
     - {batch: 2, heads: 4, kv_heads: 1, q_len: 1, kv_len: 300, dim: 32, dtype: fp32, values: rising, seed: 42}
+    - {batch: 1, heads: 2, kv_heads: 1, q_len: 1, kv_len: 32768, dim: 16, values: cancelling, seed: 50}
     - {batch: 65535, heads: 1, kv_heads: 1, q_len: 2, kv_len: 3, dim: 4, dtype: fp32, seed: 43}
     - {batch: 65536, heads: 1, kv_heads: 1, q_len: 2, kv_len: 3, dim: 4, masking: mask, dtype: fp32, seed: 44}
     - {batch: 131071, heads: 1, kv_heads: 1, q_len: 1, kv_len: 3, dim: 4, masking: ragged, dtype: fp32, seed: 45}

@@ -6,6 +6,8 @@ import re
 import pytest
 import torch
 
+from kernelcup.problem import load_problem
+
 SHAPE = (4, 4, 2, 24, 40, 16)
 
 
@@ -53,6 +55,25 @@ def test_checker_passes_the_right_kernel_and_fails_the_wrong_one(
     passed, _, gates = reference.check_implementation(data, attention(data, **mistake))
     assert not passed
     assert gates["error"] > 1
+
+
+@pytest.mark.parametrize("lost", [(0, 1), (20_000, 20_001), (4096, 4224), (32_767, 32_768)])
+def test_any_lost_key_of_the_ranked_32768_fails_in_the_sweep(reference, lost):
+    sweep = load_problem("sdpa").gpu.sweep
+    (case,) = (c for c in sweep if c["kv_len"] == 32_768 and c.get("values") == "cancelling")
+    q, k, v, *rest = data = reference.generate_input(**case | {"heads": 1, "kv_heads": 1}, seed=1)
+    assert reference.check_implementation(data, attention(data))[0]
+    k, v = (torch.cat([x[:, : lost[0]], x[:, lost[1] :]], 1) for x in (k, v))
+    assert not reference.check_implementation(data, attention((q, k, v, *rest)))[0]
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.1])
+@pytest.mark.parametrize("values", ["normal", "peaked", "rising", "cancelling"])
+def test_a_scaled_output_fails_however_large_the_logits(reference, draw, values, factor):
+    data = draw((1, 4, 4, 256, 512, 128), values=values)
+    output = attention(data)
+    assert reference.check_implementation(data, output)[0]
+    assert not reference.check_implementation(data, output * factor)[0]
 
 
 def test_large_first_rows_do_not_excuse_the_last_rows_of_a_causal_output(reference, draw):

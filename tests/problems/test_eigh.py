@@ -106,8 +106,12 @@ def test_a_rotated_eigenspace_passes_and_a_rotation_across_two_fails():
     assert "residual" in check_implementation(a, (q, values))[1]
 
 
-def test_descending_order_fails():
-    a, q, values = solved()
+@pytest.mark.parametrize(
+    ("case", "n"),
+    [("dense", 40), ("lapack_dense_even_low_magnitude", 40), ("lapack_diag_even_spectrum", 1024)],
+)
+def test_descending_order_fails(case, n):
+    a, q, values = solved(case, 1, n)
     passed, message, used = check_implementation(a, (q.flip(-1), values.flip(-1)))
     assert not passed and "order gate" in message
     assert used["residual"] < 1 < used["order"]
