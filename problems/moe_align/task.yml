@@ -8,14 +8,14 @@ lang: py
 description: |
   Group the tokens of a mixture-of-experts layer by expert, in blocks for a grouped GEMM.
 
-  Input: (topk_ids, num_experts, block_size): int32 [T, k], E and B. Let n = T k.
-  Output: three int32 tensors.
+  The input is `(topk_ids, num_experts, block_size)`: int32 `[T, k]`, E and B. Let n = T k. Return
+  three int32 tensors:
 
-  1. sorted_token_ids, of length n + E (B - 1): flat indices into topk_ids, grouped by ascending
+  1. `sorted_token_ids`, of length n + E (B - 1): flat indices into `topk_ids`, grouped by ascending
      expert. Each group is padded with n to a multiple of B, and the tail is all n. An empty
      expert takes no block. The order inside a group is free, with the padding last.
-  2. expert_ids: the owner of each block of B, the count rounded up; -1 past the last group.
-  3. num_tokens_post_padded, of length 1: where the last group's padding ends.
+  2. `expert_ids`: the owner of each block of B, the count rounded up; -1 past the last group.
+  3. `num_tokens_post_padded`, of length 1: where the last group's padding ends.
 
   Ids outside [0, E) are dropped. The check is exact.
 

@@ -8,16 +8,16 @@ lang: py
 description: |
   Multiply two block-scaled FP8 (MXFP8) matrices.
 
-  Input: (a, b, a_scale, b_scale). a is e4m3 [M, K]. b is e4m3 [K, N], column-major. K is a
-  multiple of 32, and each 32 values along K share a byte e that is worth 2^(e-127).
-  Output: bf16 [M, N].
+  The input is `(a, b, a_scale, b_scale)`. a is e4m3 `[M, K]`. b is e4m3 `[K, N]`, column-major. K
+  is a multiple of 32, and each 32 values along K share a byte e that is worth `2^(e-127)`. Return
+  bf16 `[M, N]`.
 
-  The scales are flat uint8, swizzled. For row r (of M, or of N), column c = k // 32 and
-  T = ceil(K / 128), the offset is
+  The scales are flat uint8, swizzled. For row r (of M, or of N), column `c = k // 32` and
+  `T = ceil(K / 128)`, the offset is
 
       ((r // 128) * T + c // 4) * 512 + (r % 32) * 16 + (r % 128 // 32) * 4 + c % 4
 
-  in ceil(rows / 128) * T * 512 bytes. The padding may hold anything, 255 (NaN) included.
+  in `ceil(rows / 128) * T * 512` bytes. The padding may hold anything, 255 (NaN) included.
 
   With A and B dequantised in fp64, and squares taken elementwise, every element must satisfy
 
