@@ -1,6 +1,8 @@
 """`python eval.py MODE CASEFILE`: the command line that GPU MODE's runner calls."""
 
 import base64
+import contextlib
+import fcntl
 import io
 import os
 from collections.abc import Sequence
@@ -49,6 +51,9 @@ def main(arguments: Sequence[str]) -> int:
                 lines, code = _profile(problem, submission, cases)
             else:
                 lines, code = _judge(arguments[0] == "test", problem, submission, cases)
+            # Room for a thousand cases, or their profiles. It may be a file, or forbidden to grow.
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
             pipe.writelines(map(protocol.written, lines))
             return code
     except UsageError as error:

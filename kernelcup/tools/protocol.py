@@ -19,6 +19,9 @@ _MAX_CASE_FILE_BYTES = 1_000_000
 # Their runner enforces the problem's own limits, which it does not pass on.
 _TIMEOUT_S = 86_400
 
+# Their runner reads the pipe only after this process has ended, and a pipe holds 64 KB.
+_ERROR_BYTES = 24_000
+
 Line = tuple[str, object]
 
 
@@ -67,7 +70,7 @@ def staged_problem(folder: Path, cases: Sequence[ListedCase]) -> Problem:
     if not (folder / "reference.py").is_file():
         raise UsageError(f"there is no reference.py in {folder}")
     files = {path.name: path.read_bytes() for path in folder.glob("*.py") if path.name != "eval.py"}
-    task = {"tests": [case.spec for case in cases]}
+    task = {"tests": [case.spec for case in cases], "files": [{"name": name} for name in files]}
     limits = dict.fromkeys(("test_timeout", "benchmark_timeout"), _TIMEOUT_S)
     with tempfile.TemporaryDirectory(prefix="kernelcup-") as parent:
         copy = Path(parent, folder.name or "problem")
@@ -76,14 +79,19 @@ def staged_problem(folder: Path, cases: Sequence[ListedCase]) -> Problem:
 
 
 def result_lines(kind: str, cases: Sequence[ListedCase], result: Result) -> Iterator[Line]:
-    """`kind` is test or benchmark. The cases after a crash fail with its message."""
+    """`kind` is test or benchmark. The first case that was not run fails with the cause."""
     yield f"{kind}-count", len(cases)
+    room = _ERROR_BYTES
     for index, listed in enumerate(cases):
         case = result.cases[index] if index < len(result.cases) else None
         yield f"{kind}.{index}.spec", listed.text
         if case is None or case.status is not Status.PASSED:
             yield f"{kind}.{index}.status", "fail"
-            yield f"{kind}.{index}.error", case.message if case else f"not run: {result.message}"
+            cause = f": {result.message}" if index == len(result.cases) else ""
+            error = (case.message if case else f"not run{cause}").encode(errors="replace")
+            error = error[: max(room // 2, 80)]
+            room -= len(error)
+            yield f"{kind}.{index}.error", error.decode(errors="ignore")
         elif kind == "test":
             yield f"{kind}.{index}.status", "pass"
         else:

@@ -150,6 +150,19 @@ def test_their_runner_gets_its_keys_from_eval_py():
     ]
 
 
+def test_a_long_error_does_not_fill_the_pipe_that_is_read_only_afterwards():
+    stage(b"n: 2; seed: 3\n" * 100)
+    Path("submission.py").write_text("raise ValueError('nvcc says ' + 'é' * 9000)")
+    theirs, ours = os.pipe()
+    os.set_blocking(ours, False)
+    os.environ["POPCORN_FD"] = str(ours)
+    assert protocol.main(["test", "cases.txt"]) == 112
+    with os.fdopen(theirs) as pipe:
+        text = pipe.read()
+    assert len(text.encode()) < 65_536 and text.endswith("check: fail\n")
+    assert "test.0.error: not run: ValueError: nvcc says" in text
+
+
 def test_times_are_in_nanoseconds():
     stage(b"n: 2; seed: 3\n", "__import__('time').sleep(0.1); return 2 * data")
     code, keys = answered("leaderboard", "cases.txt")
