@@ -1,26 +1,31 @@
 """A problem: a folder in GPU MODE's format, read and checked without running any of its code."""
 
-import difflib
+import dataclasses
 import functools
 import hashlib
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, Self
 
 from kernelcup import shipped
 from kernelcup.errors import ProblemError, UsageError
+from kernelcup.imports import imported_files
 from kernelcup.spec import Spec, is_spec_value, without_seed
-from kernelcup.yaml_file import read_yaml, to_yaml
+from kernelcup.yaml_file import known_keys, read_yaml, to_yaml
 
 _SUBMISSION = "@SUBMISSION@"
+_CASE_KEYS = ("tests", "benchmarks", "sweep", "hidden_tests")
 _KEYS = (
-    *("description", "files", "templates", "config", "tests", "benchmarks", "ranking_by"),
-    *("test_timeout", "benchmark_timeout", "ranked_timeout"),
-    *("sweep", "cpu", "seed_bits", "flop_bits", "baseline", "report"),
+    *("description", "files", "templates", "config", "lang", "gpus", "multi_gpu", "ranking_by"),
+    *("test_timeout", "benchmark_timeout", "ranked_timeout", *_CASE_KEYS),
+    *("cpu", "seed_bits", "flop_bits", "baseline", "report", "allow_reference"),
 )
-_NOUNS: dict[type, str] = {list: "list", dict: "mapping", str: "string"}
+_MAX_SWEEP_CASES = 10_000
+_MAX_CASE_CHARACTERS = 10_000
+_MAX_FILE_BYTES = 256_000_000
+_NOUNS: dict[type, str] = {list: "list", dict: "mapping", str: "string", bool: "boolean"}
 # GPU MODE's folders cannot ask for fewer themselves. sort_py adds the seed to its fp32 data, so
 # that with 31 bits every row would be constant.
 _SEED_BITS = {"sort_py": 16}
@@ -34,6 +39,11 @@ class Cases:
     benchmarks: tuple[Spec, ...]
     sweep: tuple[Spec, ...]
     """Each ranked case under each of task.yml's `sweep` overrides, without repeats or seeds."""
+    hidden: tuple[Spec, ...] = ()
+    """Checked in ranked runs only, and never shown to a competitor."""
+
+    def public(self) -> dict[str, tuple[Spec, ...]]:
+        return {"tests": self.tests, "benchmarks": self.benchmarks, "sweep": self.sweep}
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class Problem:
     folder: Path
     description: str
     files: dict[str, bytes]
-    """What is staged beside the submission, by name."""
+    """Its code and data, by name: what the judge stages to import reference.py."""
     gpu: Cases
     cpu: Cases
     ranking_by: str
@@ -60,41 +70,57 @@ class Problem:
     """task.yml as written, for the keys that the judge has no use for."""
     sources: tuple[Path, ...] = ()
     """Where `files` were read, which may be under other names and outside the folder."""
+    starter: Path | None = None
+    allow_reference: bool | None = None
+    """Whether entries may import the reference solution. None: all but a server's uploads may."""
 
     def cases(self, device_type: str) -> Cases:
         return self.cpu if device_type == "cpu" else self.gpu
 
+    @property
+    def own_eval(self) -> str | None:
+        """The eval script that each of GPU MODE's problems names, and this judge does not run."""
+        return self.config.get("config", {}).get("main")
+
     @functools.cached_property
     def version(self) -> str:
         """A hash of what decides verdicts and times; the description and starter are left out."""
-        own_eval = self.config.get("config", {}).get("main")
         files = {
             name: hashlib.sha256(_normalised(content)).hexdigest()
             for name, content in self.files.items()
-            if name != own_eval
+            if name != self.own_eval
         }
-        cases = [vars(self.gpu), vars(self.cpu)]
+        cases = [self.gpu.public(), self.cpu.public()]
         timeouts = [self.test_timeout, self.benchmark_timeout, self.ranked_timeout]
         facts = [files, cases, self.ranking_by, timeouts, self.seed_bits]
-        return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()[:12]
-
-    @property
-    def starter(self) -> Path | None:
-        template = self.config.get("templates", {}).get("Python")
-        candidates = [self.folder / name for name in ("submission.py", template) if name]
-        return next(filter(Path.is_file, candidates), None)
+        if any(hidden := [self.gpu.hidden, self.cpu.hidden]):
+            # A competitor knows all the rest, and could try guesses against a whole hash. One byte
+            # tells no more than the verdicts on eight uploads would.
+            facts += [[len(each) for each in hidden], _digest(hidden)[:2]]
+        return _digest(facts)[:12]
 
     @property
     def baseline_entry(self) -> Path | None:
         path = shipped.ENTRIES / self.name / f"{self.baseline}.py"
         return path if self.baseline and path.is_file() else None
 
+    def for_uploads(self) -> Self:
+        """As a server judges competitors' files. GPU MODE lets them import the reference."""
+        if self.allow_reference is not None:
+            return self
+        return dataclasses.replace(self, allow_reference=bool(self.own_eval))
+
     def portable_files(self) -> dict[str, bytes]:
         """A self-contained folder's files. Written out anywhere, they load as the same version."""
-        listed = [{"name": name, "source": name} for name in self.files]
-        # The default of seed_bits depends on the folder's name, which does not travel.
-        task = to_yaml({**self.config, "files": listed, "seed_bits": self.seed_bits})
-        return {**self.files, "task.yml": task.encode()}
+        task = self.config | {
+            "files": [{"name": name} for name in self.files],
+            "templates": None,
+            # Its default depends on the folder's name, which does not travel.
+            "seed_bits": self.seed_bits,
+            "allow_reference": self.allow_reference,
+        }
+        written = {key: value for key, value in task.items() if value not in (None, {})}
+        return {**self.files, "task.yml": to_yaml(written).encode()}
 
 
 def load_problem(name_or_folder: str | Path) -> Problem:
@@ -102,7 +128,7 @@ def load_problem(name_or_folder: str | Path) -> Problem:
     folder = _find_folder(name_or_folder)
     path = folder / "task.yml"
     try:
-        return _build(folder, _mapping(read_yaml(path), "the file"))
+        return _build(folder, known_keys(read_yaml(path), "the file", _KEYS))
     except UsageError as error:
         raise ProblemError(f"{path}: {error}") from None
 
@@ -113,6 +139,10 @@ def is_safe_name(name: str) -> bool:
     return (
         bool(path.parts) and not path.is_absolute() and ".." not in path.parts and "\0" not in name
     )
+
+
+def _digest(facts: Any) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
 
 def _normalised(content: bytes) -> bytes:
@@ -133,18 +163,6 @@ def _find_folder(wanted: str | Path) -> Path:
     return folder.resolve()
 
 
-def _mapping(document: Any, where: str) -> dict[str, Any]:
-    """Other harnesses' keys pass. A misspelling of ours does not, since it would be ignored."""
-    if not isinstance(document, dict):
-        raise ProblemError(f"{where} must be a mapping with keys such as tests and benchmarks")
-    config = {str(key).lower(): value for key, value in document.items()}
-    absent = [key for key in _KEYS if key not in config]
-    for key in (key for key in config if key not in _KEYS):
-        if meant := difflib.get_close_matches(key, absent, n=1, cutoff=0.87):
-            raise ProblemError(f"{where} has the unknown key {key!r}; is {meant[0]!r} meant?")
-    return {key: value for key, value in config.items() if value is not None}
-
-
 def _get(config: dict[str, Any], key: str, kind: type, default: Any) -> Any:
     value = config.get(key, default)
     if value is not default and not isinstance(value, kind):
@@ -159,52 +177,93 @@ def _timeout(config: dict[str, Any], key: str) -> float:
     return float(value)
 
 
-def _specs(config: dict[str, Any], key: str, default: tuple[Spec, ...] = ()) -> tuple[Spec, ...]:
-    specs = _get(config, key, list, default)
+def _specs(config: dict[str, Any], key: str) -> tuple[Spec, ...]:
+    specs = _get(config, key, list, [])
     for index, spec in enumerate(specs):
+        where = f"{key}[{index}]"
         if not isinstance(spec, dict):
-            raise ProblemError(f"{key}[{index}] must be a mapping of parameters to values")
+            raise ProblemError(f"{where} must be a mapping of parameters to values")
+        if len(str(spec)) > _MAX_CASE_CHARACTERS:
+            raise ProblemError(f"{where} is over the limit of {_MAX_CASE_CHARACTERS:,} characters")
         for name, value in spec.items():
-            if not (isinstance(name, str) and is_spec_value(value)):
-                raise ProblemError(f"{key}[{index}].{name} must be a number, word, boolean or list")
+            if not str(name).isidentifier():
+                raise ProblemError(
+                    f"{where} has the key {name!r}, which is no parameter's name: put a space "
+                    "after each colon, and no comma inside a number"
+                )
+            if not is_spec_value(value):
+                raise ProblemError(f"{where}.{name} must be a number, word, boolean or list")
     return tuple(specs)
 
 
-def _cases(tests: tuple[Spec, ...], ranked: tuple[Spec, ...], overrides: tuple[Spec, ...]) -> Cases:
+def _cases(config: dict[str, Any]) -> Cases:
+    tests, ranked, overrides, hidden = (_specs(config, key) for key in _CASE_KEYS)
+    if len(ranked) * len(overrides) > _MAX_SWEEP_CASES:
+        raise ProblemError(
+            f"{len(ranked):,} benchmarks under {len(overrides):,} sweep rows are over the limit of "
+            f"{_MAX_SWEEP_CASES:,} cases"
+        )
     crossed = (without_seed(case | change) for case in ranked for change in overrides or ({},))
     distinct = {json.dumps(spec, sort_keys=True): spec for spec in crossed}
-    return Cases(tests, ranked, tuple(distinct.values()))
+    return Cases(tests, ranked, tuple(distinct.values()), hidden)
 
 
-def _files(folder: Path, config: dict[str, Any]) -> tuple[dict[str, bytes], tuple[Path, ...]]:
-    own = [path.name for path in sorted(folder.glob("*.py"))]
-    files, sources = {}, []
-    for index, item in enumerate(_get(config, "files", list, [{"name": name} for name in own])):
-        name = item.get("name") if isinstance(item, dict) else None
-        if not isinstance(name, str) or not isinstance(source := item.get("source", name), str):
-            raise ProblemError(f"files[{index}] needs a name and a source")
+def _path(folder: Path, written: Any, where: str) -> Path:
+    if not isinstance(written, str) or "\0" in written:
+        raise ProblemError(f"{where} must be a file's name")
+    return folder / written.replace("\\", "/")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES or not path.is_file():
+            raise ProblemError(f"{path} must be a file of up to {_MAX_FILE_BYTES // 10**6} MB")
+        return path.read_bytes()
+    except OSError as error:
+        raise ProblemError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _sources(folder: Path, config: dict[str, Any]) -> dict[str, Path]:
+    """Without `files`, only what the problem's code imports: the folder may hold solutions."""
+
+    def read(name: str) -> bytes | None:
+        wanted = name != "submission.py" and (folder / name).is_file()
+        return _read(folder / name) if wanted else None
+
+    if "files" not in config:
+        return {name: folder / name for name in imported_files(("task.py", "reference.py"), read)}
+    sources = {}
+    for index, written in enumerate(_get(config, "files", list, [])):
+        item = known_keys(written, where := f"files[{index}]", ("name", "source"))
+        if not isinstance(name := item.get("name"), str):
+            raise ProblemError(f"{where} needs a name and a source")
         if not is_safe_name(name):
-            raise ProblemError(
-                f"files[{index}].name {name!r} would land outside the staging folder"
-            )
-        if source == _SUBMISSION or name == "submission.py":
+            raise ProblemError(f"{where}.name {name!r} would land outside the staging folder")
+        if name in sources:
+            raise ProblemError(f"{where}.name {name!r} comes twice")
+        if (source := item.get("source", name)) == _SUBMISSION or name == "submission.py":
             continue
-        sources.append(folder / source.replace("\\", "/"))
-        try:
-            files[name] = sources[-1].read_bytes()
-        except OSError as error:
-            raise ProblemError(f"files[{index}].source {source!r}: {error.strerror}") from None
-        except ValueError:
-            raise ProblemError(f"files[{index}].source {source!r} is not a path") from None
-    if "reference.py" not in files:
-        raise ProblemError("the problem's files include no reference.py")
-    return files, tuple(sources)
+        sources[name] = _path(folder, source, f"{where}.source")
+        if "task.yml" in (name, sources[name].name):
+            raise ProblemError(f"{where} stages task.yml, which may hold hidden cases")
+    return sources
+
+
+def _starter(folder: Path, config: dict[str, Any]) -> Path | None:
+    """Where `templates` is given, submission.py may be the author's solution."""
+    templates = _get(config, "templates", dict, {"Python": "submission.py"})
+    for language, name in templates.items():
+        if str(language).lower() == "python":
+            path = _path(folder, name, "templates.Python")
+            return path if os.path.isfile(path) else None  # noqa: PTH113 (as in _find_folder)
+    return None
 
 
 def _reports(config: dict[str, Any], count: int) -> dict[str, tuple[int, ...]]:
     reports = {}
-    for index, item in enumerate(_get(config, "report", list, [])):
-        chosen = item.get("benchmarks") if isinstance(item, dict) else None
+    for index, written in enumerate(_get(config, "report", list, [])):
+        item = known_keys(written, f"report[{index}]", ("name", "benchmarks"))
+        chosen = item.get("benchmarks")
         valid = isinstance(chosen, list) and all(type(i) is int and 0 <= i < count for i in chosen)
         if not (valid and chosen and "name" in item):
             raise ProblemError(
@@ -215,37 +274,38 @@ def _reports(config: dict[str, Any], count: int) -> dict[str, tuple[int, ...]]:
 
 
 def _build(folder: Path, config: dict[str, Any]) -> Problem:
-    tests, ranked, overrides = (_specs(config, key) for key in ("tests", "benchmarks", "sweep"))
-    if not (tests or ranked):
+    gpu, small = _cases(config), known_keys(config.get("cpu", {}), "cpu", _CASE_KEYS)
+    if not (gpu.tests or gpu.benchmarks):
         raise ProblemError("has neither tests nor benchmarks")
-    small = _mapping(config.get("cpu", {}), "cpu")
     ranking_by = _get(config, "ranking_by", str, "last").lower()
     if ranking_by not in ("last", "mean", "geom"):
         raise ProblemError(f"ranking_by must be last, mean or geom, not {ranking_by!r}")
     if (flop_bits := config.get("flop_bits", 16)) not in (4, 8, 16, 32):
         raise ProblemError("flop_bits must be 4, 8, 16 or 32")
-    for key, inner in (("config", "main"), ("templates", "Python")):
-        if not isinstance(_get(config, key, dict, {}).get(inner) or "", str):
-            raise ProblemError(f"{key}.{inner} must be a file's name")
+    if not isinstance(_get(config, "config", dict, {}).get("main") or "", str):
+        raise ProblemError("config.main must be a file's name")
     seed_bits = config.get("seed_bits", _SEED_BITS.get(folder.name, 31))
-    if seed_bits not in range(1, 32):
+    if type(seed_bits) is not int or seed_bits not in range(1, 32):
         raise ProblemError("seed_bits must be a whole number from 1 to 31")
-    files, sources = _files(folder, config)
+    if "reference.py" not in (sources := _sources(folder, config)):
+        raise ProblemError("the problem's files include no reference.py")
     return Problem(
         name=folder.name,
         folder=folder,
         description=_get(config, "description", str, "").strip(),
-        files=files,
-        gpu=_cases(tests, ranked, overrides),
-        cpu=_cases(_specs(small, "tests", tests), _specs(small, "benchmarks", ranked), overrides),
+        files={name: _read(path) for name, path in sources.items()},
+        gpu=gpu,
+        cpu=_cases(config | small),
         ranking_by=ranking_by,
         test_timeout=_timeout(config, "test_timeout"),
         benchmark_timeout=_timeout(config, "benchmark_timeout"),
         ranked_timeout=_timeout(config, "ranked_timeout"),
-        seed_bits=int(seed_bits),
+        seed_bits=seed_bits,
         flop_bits=int(flop_bits),
         baseline=_get(config, "baseline", str, None),
-        reports=_reports(config, len(ranked)),
-        config=config,
-        sources=sources,
+        reports=_reports(config, len(gpu.benchmarks)),
+        config=config | {"cpu": small},
+        sources=tuple(sources.values()),
+        starter=_starter(folder, config),
+        allow_reference=_get(config, "allow_reference", bool, None),
     )

@@ -3,10 +3,8 @@
 import json
 from typing import Any
 
-import yaml
-
 from kernelcup.errors import UsageError
-from kernelcup.yaml_file import parse_yaml
+from kernelcup.yaml_file import MAX_DIGITS, parse_yaml
 
 Spec = dict[str, Any]
 """Keyword arguments of `generate_input`: numbers, strings, booleans, None and lists of them."""
@@ -17,16 +15,16 @@ _FORM = "'key: value; key: value'"
 def is_spec_value(value: Any, depth: int = 2) -> bool:
     if isinstance(value, list):
         return depth > 0 and len(value) <= 1000 and all(is_spec_value(v, depth - 1) for v in value)
-    if isinstance(value, float):
-        return abs(value) < float("inf")
-    return value is None or isinstance(value, int | str)
+    if isinstance(value, int | float):
+        return abs(value) < (10**MAX_DIGITS if isinstance(value, int) else float("inf"))
+    return value is None or isinstance(value, str)
 
 
 def _parse_value(text: str) -> Any:
     # JSON first: it is what `format_spec` writes, and brackets in its strings must stay.
     try:
         return json.loads(text)
-    except ValueError:
+    except (ValueError, RecursionError):
         return parse_yaml(text.replace("(", "[").replace(")", "]"))
 
 
@@ -40,8 +38,9 @@ def parse_spec(text: str) -> Spec:
             raise UsageError(f"the case gives {key!r} twice")
         try:
             spec[key] = _parse_value(written)
-        except (yaml.YAMLError, ValueError, RecursionError):
-            raise UsageError(f"cannot read {key!r} in the case; write it as {_FORM}") from None
+        except UsageError as error:
+            cause = str(error).removeprefix("line 1: ")
+            raise UsageError(f"cannot read {key!r} in the case: {cause}") from None
         if isinstance(spec[key], dict):  # As task.yml writes it, with commas.
             raise UsageError(f"{part.strip()!r} in the case is not of the form {_FORM}")
         if not is_spec_value(spec[key]):

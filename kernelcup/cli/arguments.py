@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kernelcup import shipped
+from kernelcup import handout, shipped
 from kernelcup.cli import hints
 from kernelcup.cli.terminal import console, plain
 from kernelcup.errors import ProblemError, UsageError
@@ -92,7 +92,7 @@ def read_submission(file: Path) -> Submission:
 def problem_for(
     submission: Submission, flag: str | None, find: Callable[[str], Problem] = load_problem
 ) -> Problem:
-    if flag or not (named := submission.directive("leaderboard")):
+    if flag or not (named := handout.named_problem(submission)):
         return find(flag or shipped.DEFAULT_PROBLEM)
     try:
         return find(named)
@@ -112,7 +112,7 @@ def choose(
     if local and not flag:
         return problem_for(local, None), local
     problem = load_problem(flag or shipped.DEFAULT_PROBLEM)
-    named = local.directive("leaderboard") if local else None
+    named = handout.named_problem(local) if local else None
     if local and (not named or Path(named).name.lower() == problem.name.lower()):
         return problem, local
     entry = shipped.our_entry(problem.name) or problem.starter

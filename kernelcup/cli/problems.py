@@ -52,8 +52,8 @@ def _as_json(problem: Problem) -> dict[str, Any]:
         "description": problem.description,
         "ranking_by": problem.ranking_by,
         "baseline": problem.baseline,
-        **vars(problem.gpu),
-        "cpu": vars(problem.cpu),
+        **problem.gpu.public(),
+        "cpu": problem.cpu.public(),
     }
 
 
@@ -77,7 +77,8 @@ def _describe(problem: Problem) -> None:
     out.print()
     for where, cases in (("a GPU", problem.gpu), ("the CPU", problem.cpu)):
         counts = f"{len(cases.tests)} tests, {len(cases.benchmarks)} ranked"
-        out.print(f"cases on {where}: {counts}, {len(cases.sweep)} in the sweep")
+        hidden = f", {len(cases.hidden)} hidden" if cases.hidden else ""
+        out.print(f"cases on {where}: {counts}, {len(cases.sweep)} in the sweep{hidden}")
     for role, path in (("starter", problem.starter), ("baseline", problem.baseline_entry)):
         if path:
             out.print(plain(f"{role}: {path}"), soft_wrap=True)

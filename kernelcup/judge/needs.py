@@ -5,6 +5,7 @@ import importlib.util
 import sys
 from pathlib import PurePosixPath
 
+from kernelcup import imports
 from kernelcup.errors import ProblemError
 from kernelcup.problem import Problem
 from kernelcup.result import Device
@@ -20,14 +21,12 @@ def refuse_unmet(problem: Problem, device: Device) -> None:
 def unmet_need(problem: Problem, device: Device) -> str | None:
     if problem.config.get("multi_gpu"):
         return "several GPUs, and the judge gives each run one"
-    try:
-        tree = ast.parse(problem.files["reference.py"])
-    except (SyntaxError, ValueError):
-        return None  # Importing it will say where.
+    if not (tree := imports.parse(problem.files["reference.py"])).body:
+        return None
     if package := _missing_package(problem, tree):
         return f"the package {package}, which is not installed"
     nodes = list(ast.walk(tree))
-    script = problem.config.get("config", {}).get("main")
+    script = problem.own_eval
     if script and not _may_define(nodes, "generate_input"):
         return f"its own eval script, {script}: reference.py defines no generate_input"
     attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}

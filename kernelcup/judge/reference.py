@@ -11,7 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from kernelcup.errors import ProblemError, UsageError
+from kernelcup.errors import ProblemError
+from kernelcup.judge.parameters import validate_case
 from kernelcup.judge.staging import write_files
 from kernelcup.problem import Problem
 from kernelcup.spec import Spec, format_spec, without_seed
@@ -33,15 +34,7 @@ class Reference:
         self._signature = inspect.signature(module.generate_input)
 
     def validate(self, spec: Spec) -> None:
-        try:
-            self._signature.bind_partial(**spec)  # An unknown key is the better thing to name.
-            self._signature.bind(**spec | {"seed": 0})
-        except TypeError as error:
-            keys = ", ".join(self._signature.parameters)
-            raise UsageError(
-                f"the case '{format_spec(spec)}' does not fit {self.problem.name}, "
-                f"whose keys are {keys}: {error}"
-            ) from None
+        validate_case(self.problem, self._signature, spec)
 
     def generate(self, spec: Spec, seed: int) -> Any:
         arguments = {key: _as_argument(value) for key, value in without_seed(spec).items()}

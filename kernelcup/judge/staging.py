@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kernelcup import shipped
 from kernelcup.errors import UsageError
+from kernelcup.judge.redaction import without_solution
 from kernelcup.problem import Problem, is_safe_name
 from kernelcup.submission import Submission
 
@@ -48,7 +49,8 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def stage(folder: Path, problem: Problem, submission: Submission, sandboxed: bool) -> Stage:
     source = {"submission.py": submission.source.encode()}
-    write_files(folder, {**submission.files, **problem.files, **source})
+    files = without_solution(problem.files) if problem.allow_reference is False else problem.files
+    write_files(folder, {**submission.files, **files, **source})
     snapshot = None
     if submission.library is not None:
         snapshot = folder / ".library"

@@ -66,7 +66,9 @@ def _check_case(reference: Reference, kind: Kind, spec: Spec, strict: bool) -> C
         reference.generate(spec, seeds.call_seed(0, kind, spec, n, bits)) for n in (0, 1)
     )
     try:
-        right, stale = (reference.module.ref_kernel(copy.deepcopy(each)) for each in (data, other))
+        answers = [reference.module.ref_kernel(copy.deepcopy(each)) for each in (data, other)]
+        # As they would reach the judge: a module's output is part of an autograd graph.
+        right, stale = pytree.tree_map_only(torch.Tensor, torch.Tensor.detach, answers)
         verdict = reference.check(copy.deepcopy(data), copy.deepcopy(right))
     except Exception as error:
         return CaseCheck(kind, spec, {"reference": False}, False, explain(error))
@@ -106,7 +108,7 @@ def _one_changed(
     leaves, structure = pytree.tree_flatten(output)
     for index, leaf in enumerate(leaves):
         if torch.is_tensor(leaf) and leaf.numel() and _is_float(leaf) == floats:
-            changed = [*leaves[:index], change(leaf.detach()), *leaves[index + 1 :]]
+            changed = [*leaves[:index], change(leaf), *leaves[index + 1 :]]
             yield pytree.tree_unflatten(changed, structure)
 
 

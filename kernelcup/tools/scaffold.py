@@ -1,22 +1,22 @@
 """Writes a starter for a problem, or a new problem. Neither overwrites anything."""
 
+import dataclasses
+import os
 import re
 from pathlib import Path
 
-from kernelcup import shipped
+from kernelcup import handout, shipped
 from kernelcup.errors import UsageError
 from kernelcup.problem import Problem
-from kernelcup.submission import Submission
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
 def write_starter(problem: Problem, path: Path) -> None:
-    starter = Submission.read(problem.starter or _TEMPLATES / "starter.txt")
-    source = starter.source
-    # Without the line it would be taken for an entry of the default problem.
-    if not starter.directive("leaderboard") and not re.search(r"\s", problem.name):
-        source = f"#!POPCORN leaderboard {problem.name}\n{source}"
+    named = dataclasses.replace(problem, name=handout.board_name(problem))
+    folder = os.path.relpath(problem.folder, path.resolve().parent)
+    found_by_name = problem.folder == shipped.PROBLEMS / named.name or folder == named.name
+    source = handout.starter_source(named, "" if found_by_name else folder)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(source)

@@ -73,7 +73,7 @@ def test_a_default_that_comes_from_the_folders_name_travels(make_problem, tmp_pa
         (TASK + "ranking_by: best", "last, mean or geom"),
         (TASK + "test_timeout: soon", "test_timeout must be a number"),
         (TASK + "files: [{name: ../out.py, source: reference.py}]", "outside the staging folder"),
-        (TASK + "files: [{name: a.py, source: gone.py}]", r"gone\.py.*No such file"),
+        (TASK + "files: [{name: reference.py, source: gone.py}]", r"gone\.py: No such file"),
         (TASK + "files: []", r"no reference\.py"),
         (TASK + "report: [{name: x, benchmarks: [3]}]", "from 0 to 2"),
     ],

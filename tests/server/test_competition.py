@@ -53,7 +53,7 @@ def test_a_file_from_a_windows_editor_reads_the_same(problem, encoding):
     ("old", "new", "message"),
     [
         ("2031-01-15 6:05", "15/01/2031", r"problems\[0\].deadline must be"),
-        ('"2031-02-01"', "2031-02-31", "day"),
+        ('"2031-02-01"', "2031-02-31", "deadline must be"),
         ('deadline: "2031', 'dedline: "2031', "unknown key 'dedline'"),
         ("directory: double", "directory: absent", "unknown problem"),
         ("Twice_v2", "EIGH", "two problems are named eigh"),

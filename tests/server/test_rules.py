@@ -190,7 +190,7 @@ def test_rejudge_finds_the_entries_of_a_changed_problem(site, problem):
     site.enter(site.ann, 1e-3)
     flags = ("admin", "rejudge", "--competition", problem.folder.parent / "competition.yml")
     assert "Queued 0" in cli(*flags).stdout
-    (problem.folder / "helper.py").write_text("NEW = 1")
+    (problem.folder / "task.py").write_text("NEW = 1")
     site.rules("")
     assert site.ranking() == []
     assert "Queued 1" in cli(*flags).stdout

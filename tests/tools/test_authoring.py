@@ -12,6 +12,7 @@ import pytest
 import torch
 
 from kernelcup import shipped
+from kernelcup.cli.arguments import choose
 from kernelcup.judge import lock
 from kernelcup.problem import load_problem
 from kernelcup.tools import check
@@ -41,6 +42,18 @@ def test_a_starter_names_its_problem(name):
     assert Path("a.py").read_text().count(f"#!POPCORN leaderboard {name}\n") == 1
 
 
+def test_a_starter_names_the_competitions_board_and_is_found_here_too(tmp_path):
+    (tmp_path / "problems/set").mkdir(parents=True)
+    folder = write_double(tmp_path / "problems/set")
+    listed = "problems: [{directory: set/double, name: double_v2}]"
+    write(tmp_path / "problems", {"a.yaml": "[not: a competition", "set.yaml": listed})
+    assert cli("new", folder).exit_code == 0
+    for flag in (None, str(folder)):
+        problem, submission = choose(None, flag)
+        assert (problem.folder, submission.folder) == (folder, tmp_path)
+    assert submission.directive("leaderboard") == "double_v2"
+
+
 @pytest.mark.parametrize("arguments", [[], ["eigh", "--problem", "x"], ["--problem", "Eigh"]])
 def test_new_refuses_what_is_unclear(tmp_path, arguments):
     assert cli("new", *arguments).exit_code == 2
@@ -67,6 +80,11 @@ def test_the_check_names_each_weakness(tmp_path, old, new, failing):
     checks = json.loads(ran.stdout)["cases"][-1]["checks"]
     assert [name for name, held in checks.items() if not held] == failing
     assert ran.exit_code == cli("problems", folder, "--check").exit_code == bool(failing)
+
+
+def test_the_check_takes_an_output_that_autograd_tracks(tmp_path):
+    tracked = DOUBLE.replace("return 2 * data", "return 2 * data.requires_grad_()")
+    assert cli("problems", write_double(tmp_path, tracked), "--check").exit_code == 0
 
 
 def test_the_check_finds_an_output_that_is_never_read(tmp_path):
