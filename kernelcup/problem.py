@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
@@ -37,10 +38,19 @@ class Cases:
 
     tests: tuple[Spec, ...]
     benchmarks: tuple[Spec, ...]
-    sweep: tuple[Spec, ...]
-    """Each ranked case under each of task.yml's `sweep` overrides, without repeats or seeds."""
+    overrides: tuple[Spec, ...] = ()
+    """The rows of task.yml's `sweep`."""
     hidden: tuple[Spec, ...] = ()
     """Checked in ranked runs only, and never shown to a competitor."""
+
+    def variants(self, ranked: Spec) -> tuple[Spec, ...]:
+        """A ranked case under each override, without repeats or seeds."""
+        return _distinct(ranked | change for change in self.overrides)
+
+    @functools.cached_property
+    def sweep(self) -> tuple[Spec, ...]:
+        """The variants of every ranked case; with no overrides, those cases themselves."""
+        return _distinct(spec for case in self.benchmarks for spec in self.variants(case) or [case])
 
     def public(self) -> dict[str, tuple[Spec, ...]]:
         return {"tests": self.tests, "benchmarks": self.benchmarks, "sweep": self.sweep}
@@ -141,6 +151,10 @@ def is_safe_name(name: str) -> bool:
     )
 
 
+def _distinct(specs: Iterable[Spec]) -> tuple[Spec, ...]:
+    return tuple({json.dumps(s, sort_keys=True): s for s in map(without_seed, specs)}.values())
+
+
 def _digest(facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
 
@@ -203,9 +217,7 @@ def _cases(config: dict[str, Any]) -> Cases:
             f"{len(ranked):,} benchmarks under {len(overrides):,} sweep rows are over the limit of "
             f"{_MAX_SWEEP_CASES:,} cases"
         )
-    crossed = (without_seed(case | change) for case in ranked for change in overrides or ({},))
-    distinct = {json.dumps(spec, sort_keys=True): spec for spec in crossed}
-    return Cases(tests, ranked, tuple(distinct.values()), hidden)
+    return Cases(tests, ranked, overrides, hidden)
 
 
 def _path(folder: Path, written: Any, where: str) -> Path:

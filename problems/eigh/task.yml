@@ -30,9 +30,8 @@ templates:
 
 test_timeout: 480
 benchmark_timeout: 900
-# The starter takes 10 s a call at 640 × 512, where a ranked run makes 35 sweep calls and at least
-# 35 others.
-ranked_timeout: 2400
+# A ranked run gets twice this. It makes about 100 calls at 640 × 512, of 10 s each for the starter.
+ranked_timeout: 1200
 ranking_by: geom
 baseline: cusolver
 

@@ -26,6 +26,7 @@ def test_the_sweep_crosses_overrides_with_distinct_shapes(make_problem):
         (n, kind) for n in (8, 9) for kind in "ac"
     ]
     assert problem.cpu.sweep == ({"n": 2, "kind": "a"}, {"n": 2, "kind": "c"})
+    assert problem.gpu.variants(problem.gpu.benchmarks[2]) == problem.gpu.sweep[2:]
     assert problem.cpu.tests == problem.gpu.tests
     assert problem.ranking_by == "last"
 
