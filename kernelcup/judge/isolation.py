@@ -9,13 +9,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from kernelcup import records, shipped
 from kernelcup.judge.cgroup import Cgroup
-from kernelcup.judge.client import python_command
+from kernelcup.judge.interpreter import python_command
 from kernelcup.judge.options import Limits, Options
 from kernelcup.runner.sandbox.policy import FEATURES, Policy
 
@@ -34,12 +34,9 @@ _NEEDED_PACKAGES = ("torch", "triton", "numpy", "psutil")
 
 
 class Isolation:
-    """Wraps one command. Start `self.command` with `self.environment`, passing it
-    `self.their_descriptor`, and then call `started`."""
+    """One sandbox. Start it with `their_descriptor` passed along, and then call `started`."""
 
-    def __init__(
-        self, command: Sequence[str], folder: Path, options: Options, variables: Mapping[str, str]
-    ) -> None:
+    def __init__(self, folder: Path, options: Options) -> None:
         kind = socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
         self._status, theirs = socket.socketpair(type=kind)
         self.their_descriptor = theirs.detach()
@@ -47,12 +44,10 @@ class Isolation:
         self._facts: dict[str, Any] = {}
         mount_point = folder.with_suffix(".root")
         mount_point.mkdir()
-        shown = _shown()
-        policy = Policy(
-            command=tuple(command),
+        self.policy = Policy(
             folder=str(folder),
             mount_point=str(mount_point),
-            shown=_existing(shown),
+            shown=_existing(_shown()),
             hidden=_existing(_hidden(options)),
             devices=_existing(_devices()),
             memory_bytes=options.limits.memory_mb * 10**6,
@@ -61,9 +56,22 @@ class Isolation:
             file_bytes=options.limits.file_mb * 10**6,
             status_descriptor=self.their_descriptor,
         )
+        self.home = {"HOME": str(folder), "TMPDIR": str(folder)}
+
+    def run(self, command: Sequence[str], prefix: Sequence[str] = ()) -> bytes:
+        """Runs a command to its end, with the sandbox under `prefix`. Returns what it printed."""
         supervisor = python_command("kernelcup.runner.sandbox.supervisor")
-        self.command = [*supervisor, json.dumps(records.to_json(policy))]
-        self.environment = _environment(folder, shown) | dict(variables)
+        try:
+            return subprocess.run(
+                [*prefix, *supervisor, json.dumps(records.to_json(self.policy)), *command],
+                cwd=self.policy.folder,
+                env=environment() | self.home,
+                pass_fds=[self.their_descriptor],
+                stdout=subprocess.PIPE,
+            ).stdout
+        finally:
+            self.started()
+            self.close()
 
     def started(self) -> None:
         os.close(self.their_descriptor)
@@ -108,11 +116,8 @@ def sandbox_gaps() -> list[str]:
     """The sandbox's features that this machine lacks, found by starting one."""
     with tempfile.TemporaryDirectory(prefix="kernelcup-") as parent:
         (folder := Path(parent).resolve() / "probe").mkdir()
-        probe = Isolation([sys.executable, "-S", "-c", ""], folder, Options(), {})
-        descriptors = [probe.their_descriptor]
-        subprocess.run(probe.command, cwd=folder, env=probe.environment, pass_fds=descriptors)
-        probe.started()
-        probe.close()
+        probe = Isolation(folder, Options())
+        probe.run([sys.executable, "-S", "-c", ""])
         return probe.missing
 
 
@@ -171,7 +176,9 @@ def _devices() -> list[Path]:
     return [*paths, *Path("/dev").glob("nvidia*")]
 
 
-def _environment(folder: Path, shown: Sequence[Path]) -> dict[str, str]:
+def environment() -> dict[str, str]:
+    """All that a sandbox gets of this process's variables."""
+    shown = _shown()
     programs = [str(Path(sys.executable).parent), *os.environ.get("PATH", os.defpath).split(":")]
     reachable = [part for part in programs if any(map(Path(part).is_relative_to, shown))]
     outside_prefix = [path for path in _package_folders() if not path.is_relative_to(sys.prefix)]
@@ -179,9 +186,6 @@ def _environment(folder: Path, shown: Sequence[Path]) -> dict[str, str]:
         **{name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ},
         "PATH": ":".join(reachable),
         "PYTHONPATH": ":".join(map(str, outside_prefix)),
-        "PYTHONUNBUFFERED": "1",
-        "HOME": str(folder),
-        "TMPDIR": str(folder),
         "USER": "runner",
         "LANG": "C.UTF-8",
     }

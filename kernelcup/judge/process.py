@@ -1,29 +1,37 @@
-"""The judge's process: takes one job from `client.evaluate`, and answers in lines of JSON."""
+"""The judge's process, which answers a `Session`.
+
+It imports torch and then forks the judge proper, afresh for each problem and after a fault on the
+GPU. So a new judge costs a CUDA context, and no import.
+"""
 
 import contextlib
 import dataclasses
-import json
+import gc
+import importlib
 import os
-import pickle
-import re
+import select
 import signal
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable, Sequence
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-import psutil
-
-from kernelcup import records
-from kernelcup.errors import ProblemError, UsageError
-from kernelcup.judge import staging
+from kernelcup.errors import UsageError
+from kernelcup.judge import launcher, staging
 from kernelcup.judge.options import Options, Progress, Sandbox
 from kernelcup.judge.remote import Remote
+from kernelcup.judge.visibility import visible_devices
 from kernelcup.problem import Problem
 from kernelcup.result import Result
 from kernelcup.runner import linux
+from kernelcup.runner.fork_server import end_descendants
 from kernelcup.submission import Submission
+
+_RESTART = 75
+"""The exit code by which a judge asks for a successor."""
 
 
 def judge(
@@ -38,6 +46,8 @@ def judge(
 
     `sandboxes` gives each submission its own, in place of `options.sandbox`.
     """
+    from kernelcup.judge.run import Run
+
     sandboxes = sandboxes or [options.sandbox] * len(submissions)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelcup-")))
@@ -48,52 +58,80 @@ def judge(
             stage = staging.stage(folder / str(index), problem, submission, sandboxed)
             remotes.append(Remote(stage, dataclasses.replace(options, sandbox=sandbox)))
             stack.callback(remotes[-1].stop)
-        # Only now, so that the judge and its runners import torch side by side.
-        from kernelcup.judge.run import Run
-
         return Run(problem, options, progress).judge(remotes, folder / "problem")
 
 
 def show_only(device: str) -> None:
-    """Problems make their inputs on "cuda" if there is one, so the choice is made by hiding."""
-    device = device.lower()
-    chosen = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)
-    if not chosen:
-        raise UsageError(f"unknown device {device!r}: give auto, cpu, cuda or cuda:N")
-    index = int(chosen[1] or 0)
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        shown = str(index)
-    else:
-        shown = "".join(visible.split(",")[index : index + 1])
-    os.environ["CUDA_VISIBLE_DEVICES"] = "" if device == "cpu" else shown
+    os.environ["CUDA_VISIBLE_DEVICES"] = visible_devices(device)
 
 
-def _do(job: Any, progress: Callable[[Progress], None]) -> Any:
-    if isinstance(job, str):
-        show_only(job)
-        from kernelcup.judge.device import describe_chosen
+def _serve(connection: Connection) -> None:
+    """Returns when this judge is to be replaced."""
+    from kernelcup.judge.device import describe_chosen
 
-        return records.to_json(describe_chosen(job))
-    problem, submissions, options = job
-    show_only(options.device)
-    return [result.to_json() for result in judge(problem, submissions, options, progress)]
+    while True:
+        answer: Any
+        try:
+            match connection.recv():
+                case ("restart",):
+                    return connection.send(None)
+                case "describe", device:
+                    answer = describe_chosen(device)
+                case "evaluate", problem, options, submissions:
+                    answer = judge(problem, submissions, options, connection.send)
+        except UsageError as error:
+            answer = error
+        connection.send(answer)
+        if not _release_gpu():
+            return None
 
 
-def _outcome(progress: Callable[[Progress], None]) -> tuple[str, Any]:
+def _release_gpu() -> bool:
+    """False if the context is spoiled, as a checker can leave it after a malformed output."""
+    import torch
+
+    gc.unfreeze()
+    gc.collect()
     try:
-        return "done", _do(pickle.load(sys.stdin.buffer), progress)
-    except UsageError as error:
-        return "problem_error" if isinstance(error, ProblemError) else "usage_error", str(error)
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+    except RuntimeError:
+        return False
+    return True
 
 
-def _end_descendants() -> None:
-    """As a subreaper the judge inherits what a runner leaves behind, daemons included."""
-    while descendants := psutil.Process().children(recursive=True):
-        for process in descendants:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-        with contextlib.suppress(ChildProcessError):
-            os.wait()
+def _be_judge(connection: Connection) -> NoReturn:
+    code = 0
+    try:
+        linux.end_with_parent(signal.SIGTERM)
+        _serve(connection)
+        code = _RESTART
+    except (KeyboardInterrupt, EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+        code = 1
+    finally:
+        sys.stdout.flush()
+        os._exit(code)  # Tearing torch down takes longer than a small run.
+
+
+def _run_judge(connection: Connection) -> int:
+    """Returns its exit code, and ends it if the caller goes or this process is told to stop."""
+    alive, held_by_judge = os.pipe()
+    pid = os.fork() or _be_judge(connection)
+    os.close(held_by_judge)
+    hang_ups = select.poll()
+    for descriptor in (alive, connection.fileno()):
+        hang_ups.register(descriptor, select.POLLHUP)
+    try:
+        hang_ups.poll()
+    finally:
+        os.close(alive)
+        os.kill(pid, signal.SIGTERM)
+        _, status = os.waitpid(pid, 0)
+    return os.waitstatus_to_exitcode(status)
 
 
 def _stop(number: int, frame: Any) -> None:
@@ -102,23 +140,20 @@ def _stop(number: int, frame: Any) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _stop)
-    linux.end_with_parent(signal.SIGTERM)
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-    if os.getppid() != int(sys.argv[1]):
-        return
-    answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # What a problem prints must not mix with the answers.
-
-    def answer(key: str, value: Any) -> None:
-        print(json.dumps({key: value}), file=answers, flush=True)
-
+    connection, sandbox = Connection(int(sys.argv[1])), sys.argv[2]
+    os.set_inheritable(connection.fileno(), False)
+    code = _RESTART
+    signal.signal(signal.SIGTERM, _stop)
     try:
-        answer(*_outcome(lambda step: answer("progress", records.to_json(step))))
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A caller that has its answer may send one.
-    except (KeyboardInterrupt, BrokenPipeError):
+        if sandbox:  # First, so that the two import torch side by side.
+            launcher.fork_server(sandbox != Sandbox.OFF, {})
+        importlib.import_module("kernelcup.judge.run")
+        while code == _RESTART:
+            code = _run_judge(connection)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    except KeyboardInterrupt:
         pass
     finally:
-        _end_descendants()
-    sys.stdout.flush()
-    os._exit(0)  # Tearing torch down takes longer than a small run.
+        end_descendants()
+    os._exit(code if code >= 0 else 128 - code)

@@ -6,11 +6,11 @@ import pickle
 import re
 import signal
 import socket
-import subprocess
 import time
 from typing import Any
 
-from kernelcup.judge.client import python_command
+from kernelcup.judge import launcher
+from kernelcup.judge.interpreter import python_command
 from kernelcup.judge.isolation import Isolation, limit_message
 from kernelcup.judge.log import Log
 from kernelcup.judge.options import Options, Sandbox
@@ -18,6 +18,7 @@ from kernelcup.judge.staging import Stage
 from kernelcup.judge.verdict import Failure, forged
 from kernelcup.result import Status
 from kernelcup.runner.channel import Channel, ChannelClosed, MessageTooLong
+from kernelcup.runner.fork_server import PROGRAM, Launch
 
 _MAX_REPLY_BYTES = 1 << 20
 _START_TIMEOUT_S = 300.0
@@ -40,25 +41,19 @@ class Remote:
         self._descriptors.setblocking(False)
         self.channel = Channel(messages, _MAX_REPLY_BYTES)
         printed, their_output = os.pipe()
-        inherited = [their_messages.fileno(), their_descriptors.fileno()]
-        command = [*options.wrapper, *python_command("kernelcup.runner.program")]
-        command += map(str, inherited)
-        environment = {**os.environ, "PYTHONUNBUFFERED": "1", **stage.submission.environment}
-        self.isolation: Isolation | None = None
-        if options.sandbox is not Sandbox.OFF:
-            self.isolation = Isolation(command, stage.folder, options, stage.submission.environment)
-            command, environment = self.isolation.command, self.isolation.environment
+        inherited = [their_output, their_messages.fileno(), their_descriptors.fileno()]
+        sandboxed, variables = options.sandbox is not Sandbox.OFF, stage.submission.environment
+        self.isolation = Isolation(stage.folder, options) if sandboxed else None
+        if self.isolation:
             inherited.append(self.isolation.their_descriptor)
-        self._process = subprocess.Popen(
-            command,
-            cwd=stage.folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=their_output,
-            stderr=their_output,
-            pass_fds=inherited,
-            start_new_session=True,
+        home = self.isolation.home if self.isolation else {}
+        launch = Launch(
+            stage.folder,
+            launcher.environment(sandboxed, {**home, **variables}),
+            self.isolation.policy if self.isolation else None,
+            (*options.wrapper, *python_command(PROGRAM)) if options.wrapper else (),
         )
+        self._process = launcher.fork_server(sandboxed, variables).start(launch, inherited)
         their_messages.close()
         their_descriptors.close()
         os.close(their_output)
@@ -141,21 +136,15 @@ class Remote:
                     raise ChannelClosed from None
 
     def _exits_within(self, seconds: float) -> bool:
-        """Does not reap the process, so that its group's id stays ours until `stop`."""
         deadline = time.monotonic() + seconds
-        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT
-        while self._process.returncode is None and not os.waitid(
-            os.P_PID, self._process.pid, flags
-        ):
+        while not self._process.has_exited():
             if time.monotonic() >= deadline:
                 return False
             time.sleep(0.01)
         return True
 
     def _kill(self, how: signal.Signals = signal.SIGKILL) -> None:
-        if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, how)
+        self._process.signal_group(how)
 
     def _timed_out(self) -> Failure:
         self._kill(signal.SIGUSR1)
@@ -169,7 +158,7 @@ class Remote:
         over_a_limit = self.log.flooded or (self.isolation and self.isolation.exceeded_limit)
         exited = over_a_limit or self._exits_within(5)
         self.stop()
-        code = self._process.returncode
+        code = self._process.returncode or 0
         if self.isolation and self.isolation.exit_code is not None:
             code = self.isolation.exit_code
         if self.log.flooded:

@@ -160,7 +160,7 @@ def test_nothing_is_left_after_an_interruption(tmp_path, how):
         assert command.poll() is None
         time.sleep(0.05)
     others = command.children()[0].children(recursive=True)
-    assert len(others) == 2
+    assert any("time.sleep(120)" in process.cmdline()[-1] for process in others)
     command.send_signal(how)
     assert b"Traceback" not in command.communicate(timeout=60)[1]  # Ends when the judge does.
     assert not any(process.is_running() for process in others)

@@ -62,12 +62,8 @@ def accounting(request, monkeypatch):
 def run_bare(source, folder):
     """With no torch, which makes it quick, under a limit of 100 MB."""
     (folder := folder / "stage").mkdir()
-    options = Options(limits=Limits(memory_mb=100))
-    sandbox = isolation.Isolation([sys.executable, "-c", HEADER + source], folder, options, {})
-    descriptors = [sandbox.their_descriptor]
-    subprocess.run(sandbox.command, cwd=folder, env=sandbox.environment, pass_fds=descriptors)
-    sandbox.started()
-    sandbox.close()
+    sandbox = isolation.Isolation(folder, Options(limits=Limits(memory_mb=100)))
+    sandbox.run([sys.executable, "-c", HEADER + source])
     return sandbox
 
 

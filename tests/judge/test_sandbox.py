@@ -111,21 +111,27 @@ def test_a_submission_reaches_nothing_and_leaves_nothing(judge_all, probe):
         assert time.monotonic() < deadline
 
 
+INHERITED = """
+import os, re
+print(re.findall(r"Cap(?:Prm|Eff):\\t0*(.*)", open("/proc/self/status").read()))
+print(b"PYTEST" in open("/proc/self/environ", "rb").read())
+print(bool(os.statvfs("/proc/self/exe").f_flag & os.ST_RDONLY))
+def custom_kernel(x):
+    return x.sin()
+"""
+
+
+def test_a_forked_runner_inherits_no_rights_variables_or_writable_python(judge_all):
+    result = judge_all({"a": INHERITED}, mode=Mode.TEST, sandbox=Sandbox.REQUIRED)["a"]
+    assert result.log.splitlines() == ["['', '']", "False", "True"]
+
+
 def run_bare(prefix, source, folder, hidden):
     folder.mkdir()
-    command = [sys.executable, "-c", source]
-    sandbox = isolation.Isolation(command, folder, Options(hidden=hidden), {})
-    done = subprocess.run(
-        [*prefix, *sandbox.command],
-        cwd=folder,
-        env=sandbox.environment,
-        pass_fds=[sandbox.their_descriptor],
-        capture_output=True,
-    )
-    sandbox.started()
-    sandbox.close()
-    assert sandbox.exit_code == 0, done.stderr
-    return sandbox, allowed(done.stdout)
+    sandbox = isolation.Isolation(folder, Options(hidden=hidden))
+    printed = sandbox.run([sys.executable, "-c", source], prefix)
+    assert sandbox.exit_code == 0
+    return sandbox, allowed(printed)
 
 
 needs_unshare = pytest.mark.skipif(not shutil.which("unshare"), reason="needs util-linux")

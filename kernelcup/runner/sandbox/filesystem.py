@@ -11,7 +11,7 @@ from kernelcup.runner import linux
 from kernelcup.runner.sandbox.policy import Policy
 
 _RDONLY, _NOSUID, _NODEV, _NOEXEC, _REMOUNT = 1, 2, 4, 8, 32
-_BIND, _RECURSIVE, _PRIVATE = 1 << 12, 1 << 14, 1 << 18
+_BIND, _RECURSIVE, _PRIVATE, _SLAVE = 1 << 12, 1 << 14, 1 << 18, 1 << 19
 _DETACH = 2
 _PIVOT_ROOT = {"x86_64": 155, "aarch64": 41}
 _MAX_FILES = 200_000
@@ -47,6 +47,13 @@ def enter(policy: Policy) -> None:
             Path(path).symlink_to(target)
     _make_read_only(Path("/"))
     os.chdir(policy.folder)
+
+
+def cover_read_only(path: Path) -> None:
+    """Needs a new mount namespace, which goes on receiving the machine's mounts."""
+    linux.call("mount", None, "/", None, _RECURSIVE | _SLAVE, None)
+    _bind(path, path)
+    _make_read_only(path)
 
 
 def _add_scratch(policy: Policy, root: Path, owner: int) -> None:

@@ -16,7 +16,6 @@ FEATURES = (
 class Policy:
     """What the judge tells the supervisor. Paths are absolute."""
 
-    command: tuple[str, ...]
     folder: str
     """The staged files: the working folder, and the only one that may be written."""
     mount_point: str

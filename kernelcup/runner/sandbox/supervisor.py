@@ -3,15 +3,17 @@ and the grandchild gives up its rights and becomes the command. When init ends, 
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import resource
 import signal
+import struct
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import psutil
 
@@ -29,12 +31,13 @@ _NAMESPACES = {
     "ipc namespace": 0x08000000,
 }
 _NOBODY = 65534
+_CAPABILITY_VERSION = 0x20080522
 _MAX_OPEN_FILES = 4096
 
 
 class _Supervisor:
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, command: Callable[[], NoReturn]) -> None:
+        self._policy, self._command = policy, command
         self._features: list[str] = []
         self._is_root = os.getuid() == 0
         self._owner = _NOBODY if self._is_root and _is_mapped(_NOBODY) else os.getuid()
@@ -46,21 +49,12 @@ class _Supervisor:
                 Path(self._policy.cgroup, "cgroup.procs").write_text("0")
                 self._has_cgroup = True
         if not self._is_root:
-            self._enter_user_namespace()
+            self._has_own_users = _enter_user_namespace()
         for name, flag in _NAMESPACES.items():
             with contextlib.suppress(OSError):
                 linux.call("unshare", flag)
                 self._features.append(name)
         os.waitpid(self._fork(self._be_init), 0)
-
-    def _enter_user_namespace(self) -> None:
-        user, group = os.getuid(), os.getgid()
-        with contextlib.suppress(OSError):
-            linux.call("unshare", _NEW_USER)
-            Path("/proc/self/setgroups").write_text("deny")
-            Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
-            Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
-            self._has_own_users = True
 
     def _fork(self, work: Callable[[], None]) -> int:
         if child := os.fork():
@@ -138,10 +132,10 @@ class _Supervisor:
             self._features.append("seccomp")
         self._report(features=self._features)
         os.close(policy.status_descriptor)
-        os.execvp(policy.command[0], policy.command)
+        self._command()
 
     def _give_up_privileges(self) -> None:
-        self._drop_capabilities()
+        _empty_bounding_set()
         # Outside its own root, another user might not reach Python's folder.
         if self._owner != os.getuid() and "mount namespace" in self._features:
             os.fchown(1, self._owner, self._owner)  # So that /dev/stdout can be opened.
@@ -149,16 +143,11 @@ class _Supervisor:
             os.setresgid(*[self._owner] * 3)
             os.setresuid(*[self._owner] * 3)
             linux.prctl(linux.PR_SET_DUMPABLE, 1)
-            self._enter_user_namespace()  # Sandboxes share `nobody`, but not its process count.
+            # Sandboxes share `nobody`, but not its process count.
+            self._has_own_users = _enter_user_namespace()
+        _drop_capabilities()
         linux.prctl(linux.PR_SET_NO_NEW_PRIVS, 1)
         self._features.append("no new privileges")
-
-    @staticmethod
-    def _drop_capabilities() -> None:
-        """From the bounding set, so that exec gives none back even to root."""
-        for capability in range(64):
-            with contextlib.suppress(OSError):
-                linux.prctl(linux.PR_CAPBSET_DROP, capability)
 
     def _set_limits(self) -> None:
         limits = {
@@ -176,12 +165,56 @@ class _Supervisor:
         self._features.append("resource limits")
 
 
+def _enter_user_namespace() -> bool:
+    user, group = os.getuid(), os.getgid()
+    try:
+        linux.call("unshare", _NEW_USER)
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    except OSError:
+        return False
+    return True
+
+
+def _empty_bounding_set() -> None:
+    """So that exec gives no capability back, even to root."""
+    for capability in range(64):
+        with contextlib.suppress(OSError):
+            linux.prctl(linux.PR_CAPBSET_DROP, capability)
+
+
+def _drop_capabilities() -> None:
+    """Those in hand, which a runner that is forked and never execs would keep."""
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION, 0))
+    linux.call("capset", header, bytes(24))
+
+
 def _is_mapped(user: int) -> bool:
     lines = Path("/proc/self/uid_map").read_text().splitlines()
     return any(0 <= user - int(first) < int(count) for first, _, count in map(str.split, lines))
 
 
-def main() -> None:
+def protect_executable() -> None:
+    """For a fork server, which must exec itself afterwards.
+
+    A fork's /proc/self/exe leads to the mount that Python was started from, past the sandbox's
+    root. This makes that a read-only one.
+    """
+    if os.getuid():
+        _enter_user_namespace()
+    with contextlib.suppress(OSError):  # The sandbox will then report its missing mount namespace.
+        linux.call("unshare", _NAMESPACES["mount namespace"])
+        filesystem.cover_read_only(Path(sys.executable).resolve())
+
+
+def supervise(policy: Policy, command: Callable[[], NoReturn]) -> None:
+    """Runs `command` in the sandbox, and returns once that has ended."""
     linux.end_with_parent()
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # The judge sends it to the whole group.
-    _Supervisor(records.from_json(Policy, json.loads(sys.argv[1]))).run()
+    _Supervisor(policy, command).run()
+
+
+def main() -> None:
+    _, policy, *command = sys.argv
+    supervise(records.from_json(Policy, json.loads(policy)), lambda: os.execvp(command[0], command))
