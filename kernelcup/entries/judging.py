@@ -50,7 +50,7 @@ def judge_together(
     results = evaluate(problem, submissions, options, progress)
     sitting = new_uid()
     return [
-        Judged(each, result, sitting, library.used(ran.library or installed, result.library_files))
+        Judged(each, result, sitting, library.used(ran, installed, result.library_files))
         for each, ran, result in zip(candidates, submissions, results, strict=True)
     ]
 

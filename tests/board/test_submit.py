@@ -43,24 +43,29 @@ def test_entries_of_known_speed_are_ranked_in_order(tmp_path, problem, store):
 
 
 def test_rejudge_runs_the_library_snapshot_and_keeps_the_old_result(tmp_path, problem, store):
-    source = "import kernelcup.kernels as k\nprint(vars(k).get('MARK'))\n" + sleeper(0)
+    source = (
+        "import kernelcup.kernels as k\nprint(vars(k).get('MARK'))\nimport kernelcup.kernels.moe\n"
+        + sleeper(0)
+    )
     assert (
         cli("submit", write(tmp_path, "a.py", source), "-p", problem.folder, *QUICK).exit_code == 0
     )
     snapshot = store.submission(store.entry(1)).library
     assert snapshot["__init__.py"] == (shipped.LIBRARY / "__init__.py").read_bytes()
-    assert "include/common.cuh" in snapshot and "moe/count.cu" not in snapshot
+    assert {"include", "moe"} <= {name.partition("/")[0] for name in snapshot}
+    assert not any(name.startswith("eigensolver/") for name in snapshot)
     assert "nothing to rejudge" in cli("rejudge").stdout
 
     # As if the library had been another when the entry was submitted.
     with store.database.write() as db:
         stored = {"__init__.py": store.add_blob(b"MARK = 'from the snapshot'")}
+        stored["moe.py"] = store.add_blob(b"print('when it was a module')")
         db.execute("UPDATE submissions SET library = ?", (json.dumps(stored),))
     task = problem.folder / "task.yml"
     task.write_text(task.read_text().replace("n: 16", "n: 32"))
     (again,) = json.loads(cli("rejudge", "--json", *QUICK).stdout)
     assert (again["id"], again["rank"]) == (1, 1)
-    assert "from the snapshot" in again["log"]
+    assert "from the snapshot" in again["log"] and "when it was a module" in again["log"]
     versions = [run["result"]["problem_version"] for run in again["runs"]]
     assert versions == [problem.version, again["problem_version"]]
     assert versions[0] != versions[1]
