@@ -1,4 +1,7 @@
-"""What users may rely on. `python -m tests.release.surface` adds what is new to surface.txt."""
+"""What users may rely on: the functions that the docs show, JSON keys, flags and the API's routes.
+
+`python -m tests.release.surface` adds what is new to surface.txt.
+"""
 
 import dataclasses
 import enum
@@ -15,15 +18,16 @@ PINNED = Path(__file__).with_name("surface.txt")
 FUNCTIONS = {
     "kernelcup.kernels": "eigh mm_mxfp8 moe_align sdpa",
     "kernelcup.kernels.mxfp8": "backends dequantize quantize swizzle unswizzle",
-    "kernelcup.judge": "evaluate Options Limits Sampling Sandbox Progress",
+    "kernelcup.judge": "evaluate",
     "kernelcup.problem": "load_problem",
-    "kernelcup.submission": "Submission.read Submission.from_bytes",
-    "kernelcup.result": "Result.to_json Result.from_json Result.public Status Mode Kind",
+    "kernelcup.submission": "Submission.read",
     "kernelcup.tuning": "Space Space.choose remembered",
 }
+# Stored entries import these from outside their snapshot of the library.
+IMPORTED = {"kernelcup.tuning": "Table"}
 # Their fields are the keys of the JSON that commands print and routes return.
 RECORDS = {
-    "kernelcup.result": "Result Case Device Secret",
+    "kernelcup.result": "Result Case Device Secret Status Mode Kind Timer",
     "kernelcup.board.model": "Board Row Standings Run Entry Placing JobStatus JobState Details",
     "kernelcup.board.comparison": "Comparison Difference Verdict",
     "kernelcup.server.web.api": "CompetitionInfo ProblemInfo QueueInfo",
@@ -42,20 +46,18 @@ def _named(table):
 
 
 def _python():
+    yield from (f"name {name}" for name, _ in _named(IMPORTED))
     for name, thing in _named(FUNCTIONS):
-        if isinstance(thing, enum.EnumType):
-            yield from (f"value {name} {member.value}" for member in thing)
-            continue
         for place, parameter in enumerate(inspect.signature(thing).parameters.values()):
-            by_name = parameter.kind is parameter.KEYWORD_ONLY or dataclasses.is_dataclass(thing)
+            by_name = parameter.kind is parameter.KEYWORD_ONLY
             required = "required" if parameter.default is parameter.empty else "optional"
             yield f"parameter {name} {parameter.name} {'keyword' if by_name else place} {required}"
 
 
 def _keys():
-    for name, record in _named(RECORDS):
+    for _, record in _named(RECORDS):
         if isinstance(record, enum.EnumType):
-            yield from (f"value {name} {member.value}" for member in record)
+            yield from (f"value {record.__name__} {member.value}" for member in record)
         else:
             yield from (f"key {record.__name__} {each.name}" for each in dataclasses.fields(record))
 
@@ -70,9 +72,9 @@ def _commands(command, path):
 
 
 def _routes():
-    from kernelcup.server.web import api, pages, popcorn
+    from kernelcup.server.web import api, popcorn
 
-    for route in (route for module in (api, pages, popcorn) for route in module.router.routes):
+    for route in (route for module in (api, popcorn) for route in module.router.routes):
         yield from (f"route {method} {route.path}" for method in route.methods)
 
 
