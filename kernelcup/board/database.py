@@ -41,6 +41,10 @@ def default_home() -> Path:
     """The store's folder: KERNELCUP_HOME, else the user's data folder."""
     if home := os.environ.get("KERNELCUP_HOME"):
         return Path(home).expanduser().resolve()
+    return user_home()
+
+
+def user_home() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "kernelcup"
 
 

@@ -64,6 +64,8 @@ def command(
             with contextlib.suppress(UsageError):  # The records know only built-in problems.
                 found = flags.local_reader(records=True).standings(problem, every=every, limit=rows)
             recorded = True
+        if not (records or server):
+            remarks += _other_store()
         return [*_boards_view(found, recorded, out.width, cases), *remarks]
 
     if not watch:
@@ -112,7 +114,11 @@ def history(
         return
     views = [Group(*history_view(board, rows, console().width)) for board, rows in histories]
     console().print(
-        Group(*_spaced(views or [Text("No entries.")]), *_older_results(reader, problem))
+        Group(
+            *_spaced(views or [Text("No entries.")]),
+            *_older_results(reader, problem),
+            *_other_store(),
+        )
     )
 
 
@@ -141,6 +147,10 @@ def _boards_view(
 
 def _spaced(views: list[Any]) -> list[RenderableType]:
     return [part for view in views for part in (Text(), view)][1:]
+
+
+def _other_store() -> list[Text]:
+    return [note(hint)] if (hint := flags.other_store()) else []
 
 
 def _older_results(reader: Reader, problem: str | None) -> Iterator[Text]:

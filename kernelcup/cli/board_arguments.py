@@ -1,12 +1,13 @@
 """Flags that the board's commands share, and the store or server that they choose."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kernelcup import shipped
-from kernelcup.board.database import default_home
+from kernelcup.board.database import FILE_NAME, default_home, user_home
 from kernelcup.board.model import Details
 from kernelcup.board.reader import Reader, StoreReader
 from kernelcup.board.store import Store, UnknownEntryError
@@ -73,11 +74,22 @@ def open_reader(
     return RemoteReader(server, token)
 
 
+def other_store() -> str:
+    """`make` and `kernelcup` default to different stores. Says so, if the other one exists."""
+    commands = {Path("leaderboard").resolve(): "make", user_home().resolve(): "kernelcup"}
+    if not commands.pop(default_home().resolve(), None):
+        return ""
+    for home, command in commands.items():
+        if os.path.isfile(home / FILE_NAME):  # noqa: PTH113 (False, not an error, if it is private)
+            return f"`{command}` keeps its results apart; KERNELCUP_HOME={home} shows those."
+    return ""
+
+
 def find_details(reader: Reader, entry_id: int, records: bool) -> Details:
     """The id may be from another board: `make` keeps its own store, and an empty one shows ours."""
     try:
         return reader.details(entry_id)
     except UnknownEntryError as error:
-        others = "KERNELCUP_HOME names another store, and --records reads the shipped results"
+        others = f"--records reads the shipped results. {other_store()}".strip()
         where = "the shipped records" if records else f"{default_home()}; {others}"
         raise UsageError(f"{error} in {where}") from None

@@ -29,7 +29,7 @@ def command(
     store = Store(default_home())
     work = selection.rejudge_work(store, problem, ids or (), every, device, ranked.skip)
     if not (as_json or any(candidates for _, candidates in work)):
-        console().print("There is nothing to rejudge.")
+        console().print(f"There is nothing to rejudge. {flags.other_store()}".strip())
     options = ranked.judge_options(device, sandbox, Sampling(budget_s=budget), Limits())
     outcomes = ranked.run_here(store, work, options, as_json)
     ranked.report(StoreReader(store), outcomes, as_json, single=False)

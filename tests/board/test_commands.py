@@ -118,6 +118,18 @@ def test_an_unknown_id_says_where_it_was_looked_for(home, arguments):
     assert cli(*arguments, "--records").exit_code == 0
 
 
+def test_make_and_kernelcup_each_point_to_the_others_store(tmp_path, problem, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    add(Store(tmp_path / "leaderboard"), problem, "ann", 1e-3)
+    assert "apart" not in cli("board").output  # A store of the user's own choice.
+    monkeypatch.delenv("KERNELCUP_HOME")
+    for command in ("board", "history", "show 1", "rejudge"):
+        assert f"KERNELCUP_HOME={tmp_path}/leaderboard" in cli(*command.split()).output
+    monkeypatch.setenv("KERNELCUP_HOME", str(tmp_path / "leaderboard"))
+    assert f"KERNELCUP_HOME={tmp_path}/kernelcup" in cli("board").output
+
+
 def test_a_user_is_found_in_any_letter_case_unless_that_is_ambiguous(store, problem):
     for user in ("Ann", "bob", "Bob"):
         add(store, problem, user, 1e-3)

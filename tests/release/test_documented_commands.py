@@ -19,7 +19,7 @@ from tests.server.support import Redis
 
 RUN_ELSEWHERE = {
     "make test": "this suite",
-    "make eval": "tests/judge/test_command_line.py",
+    "kernelcup eval": "tests/judge/test_command_line.py",
     "pip install '.[server]'": "tests/release/test_wheel.py",
 }
 UNRUN = [line for page in PAGES for line in lines(page) if line.needs]
@@ -32,6 +32,8 @@ def files_for(page):
     """What the page tells its reader to write, or takes them to have."""
     starter = blocks("submissions.md", "python")[0]
     match page:
+        case "README.md":
+            return {}
         case "submissions.md":
             return {"mine.py": starter, "judge_it.py": blocks(page, "python")[-1]}
         case "problems.md":
