@@ -4,10 +4,9 @@ import typer
 from rich.text import Text
 
 from kernelcup import records
-from kernelcup.cli.in_process import running_here
 from kernelcup.cli.labels import case_table, label_cases
 from kernelcup.cli.terminal import console, live_progress, plain, print_json
-from kernelcup.judge.process import show_only
+from kernelcup.judge import Options, Session
 from kernelcup.problem import Problem
 from kernelcup.result import Kind
 
@@ -22,11 +21,8 @@ _FAULTS = {
 
 
 def run_check(problem: Problem, device: str, as_json: bool) -> None:
-    show_only(device)
-    from kernelcup.tools.check import check_problem
-
-    with running_here(as_json), live_progress() as progress:
-        cases = check_problem(problem, device, progress)
+    with live_progress() as progress, Session(problem, Options(device=device), progress) as session:
+        cases = session.check_problem()
     passed = all(case.passed for case in cases)
     if as_json:
         head = {"schema": 1, "problem": problem.name, "passed": passed}

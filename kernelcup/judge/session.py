@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from kernelcup.errors import ProblemError, UsageError
+from kernelcup.judge.answers import CaseCheck
 from kernelcup.judge.interpreter import python_command
 from kernelcup.judge.options import Options, Progress, Sandbox
 from kernelcup.judge.visibility import visible_devices
@@ -51,6 +52,10 @@ class Session:
         """
         return self._ask("evaluate", list(submissions))
 
+    def check_problem(self) -> list[CaseCheck]:
+        """Whether the problem's checker accepts what is right and fails what is not."""
+        return self._ask("check_problem")
+
     def describe_device(self) -> Device:
         """What `Result.device` would be, less the driver and the clocks."""
         return self._running_judge().ask(("describe", self.options.device))
@@ -90,7 +95,7 @@ def describe_device(device: str = "auto") -> Device:
 
 
 class _JudgeProcess:
-    """Its other side is `kernelcup.judge.process`."""
+    """Its other side is `kernelcup.judge.main`."""
 
     def __init__(self, device: str, sandbox: Sandbox | None) -> None:
         """With no `sandbox` it gets ready for no runner."""
@@ -99,7 +104,7 @@ class _JudgeProcess:
         self._connection, theirs = multiprocessing.Pipe()
         with theirs:
             self._process = subprocess.Popen(
-                [*python_command("kernelcup.judge.process"), str(theirs.fileno()), sandbox or ""],
+                [*python_command("kernelcup.judge.main"), str(theirs.fileno()), sandbox or ""],
                 env=os.environ | {"CUDA_VISIBLE_DEVICES": visible},
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # What a problem prints must not mix with the caller's JSON.

@@ -31,7 +31,7 @@ RECORDS = {
     "kernelcup.board.model": "Board Row Standings Run Entry Placing JobStatus JobState Details",
     "kernelcup.board.comparison": "Comparison Difference Verdict",
     "kernelcup.server.web.api": "CompetitionInfo ProblemInfo QueueInfo",
-    "kernelcup.tools.check": "CaseCheck",
+    "kernelcup.judge.answers": "CaseCheck",
     "kernelcup.tools.nsight": "Counters",
     "kernelcup.tools.sanitize": "Sanitized Finding Tool",
     "kernelcup.tools.timeline": "Timeline Kernel Gap",

@@ -13,9 +13,8 @@ import torch
 
 from kernelcup import shipped
 from kernelcup.cli.arguments import choose
-from kernelcup.judge import lock
+from kernelcup.judge import check, lock
 from kernelcup.problem import load_problem
-from kernelcup.tools import check
 from tests.tools.support import DOUBLE, cli, start, write, write_double
 
 

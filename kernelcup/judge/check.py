@@ -3,7 +3,6 @@
 import copy
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from kernelcup.errors import ProblemError
 from kernelcup.judge import Progress, lock, needs, seeds
+from kernelcup.judge.answers import CaseCheck
 from kernelcup.judge.device import describe_chosen
 from kernelcup.judge.reference import Reference, explain, load_reference
 from kernelcup.judge.trial import pack
@@ -21,18 +21,6 @@ from kernelcup.runner.memory import Buffer
 from kernelcup.spec import Spec, format_spec, without_seed
 
 _ERRORS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)
-
-
-@dataclass(frozen=True)
-class CaseCheck:
-    kind: Kind
-    spec: Spec
-    checks: dict[str, bool]
-    """Whether each of `reference`, `seeds`, `zeros`, `stale`, `nan` and `perturbed` went well."""
-    passed: bool
-    message: str = ""
-    caught_error: float | None = None
-    """The least relative error that fails in every floating-point output."""
 
 
 def check_problem(
