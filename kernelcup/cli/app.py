@@ -37,7 +37,7 @@ COMMANDS = {
 
 
 class _LazyGroup(TyperGroup):
-    _only_listing = False
+    _only_listing = _wants_json = False
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
@@ -64,6 +64,10 @@ class _LazyGroup(TyperGroup):
             holder.command(cmd_name)(target)
         return typer.main.get_group(holder).commands[cmd_name]
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        self._wants_json = "--json" in args
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             return super().invoke(ctx)
@@ -71,7 +75,18 @@ class _LazyGroup(TyperGroup):
             from kernelcup.cli.terminal import print_error
 
             print_error(str(error))
+            self._print_json_error(str(error))
             raise typer.Exit(2) from None
+        except Exception as error:
+            if hasattr(error, "format_message"):  # The parser's, whose classes typer keeps private.
+                self._print_json_error(error.format_message())
+            raise
+
+    def _print_json_error(self, message: str) -> None:
+        if self._wants_json:
+            from kernelcup.cli.terminal import print_json
+
+            print_json({"schema": 1, "error": message})
 
 
 # Drawn by rich, the help would take twice as long to appear.

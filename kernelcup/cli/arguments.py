@@ -1,18 +1,19 @@
-"""Flags that several commands take, and how FILE and -p choose each other."""
+"""Flags that several commands take."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kernelcup import handout, shipped
+from kernelcup import shipped
 from kernelcup.cli import hints
 from kernelcup.cli.terminal import console, plain
-from kernelcup.errors import ProblemError, UsageError
+from kernelcup.entries import defaults
+from kernelcup.errors import UsageError
 from kernelcup.judge import Sampling
-from kernelcup.problem import Problem, load_problem
+from kernelcup.problem import Problem
 from kernelcup.submission import Submission
 
 FileArgument = Annotated[
@@ -83,43 +84,9 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from None
 
 
-def read_submission(file: Path) -> Submission:
-    if str(file).lower() in shipped.problem_names() and not file.is_file():
-        raise UsageError(f"{file} is a problem, not a file: choose it with -p {file}")
-    return Submission.read(file)
-
-
-def problem_for(
-    submission: Submission, flag: str | None, find: Callable[[str], Problem] = load_problem
-) -> Problem:
-    if flag or not (named := handout.named_problem(submission)):
-        return find(flag or shipped.DEFAULT_PROBLEM)
-    try:
-        return find(named)
-    except ProblemError as error:
-        source = f"the #!POPCORN line of {submission.name} names it, and -p overrides that"
-        raise ProblemError(f"{error} ({source})") from None
-
-
-def choose(
-    file: Path | None, flag: str | None, *, quiet: bool = False
-) -> tuple[Problem, Submission]:
-    """With no FILE: ./submission.py, or our entry if that is missing or for another problem."""
-    if file:
-        submission = read_submission(file)
-        return problem_for(submission, flag), submission
-    local = Submission.read(Path("submission.py")) if Path("submission.py").is_file() else None
-    if local and not flag:
-        return problem_for(local, None), local
-    problem = load_problem(flag or shipped.DEFAULT_PROBLEM)
-    named = handout.named_problem(local) if local else None
-    if local and (not named or Path(named).name.lower() == problem.name.lower()):
-        return problem, local
-    entry = shipped.our_entry(problem.name) or problem.starter
-    if entry is None:
-        raise UsageError(f"there is no submission.py for {problem.name} here; name a file")
-    if not quiet:  # It is often called submission.py too, and would pass for the user's own.
-        why = f"./submission.py is for {named}" if local else "there is no ./submission.py"
-        notice = plain(f"{why}, so this is {hints.short(entry)}")
+def choose(file: Path | None, flag: str | None) -> tuple[Problem, Submission]:
+    problem, submission, why_ours = defaults.choose(file, flag)
+    if why_ours and submission.path:  # It is often a submission.py too, and would pass for theirs.
+        notice = plain(f"{why_ours}, so this is {hints.short(submission.path)}")
         console(stderr=True).print(notice, style="yellow", soft_wrap=True)
-    return problem, Submission.read(entry)
+    return problem, submission

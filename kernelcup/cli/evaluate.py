@@ -1,19 +1,22 @@
 """`kernelcup eval`: check and time a file."""
 
+import contextlib
 import functools
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from kernelcup import shipped
+from kernelcup import handout, shipped
 from kernelcup.cli import arguments as flags
 from kernelcup.cli import hints
+from kernelcup.cli.debug import debug
 from kernelcup.cli.report import print_report
-from kernelcup.cli.terminal import live_progress, print_json
+from kernelcup.cli.terminal import console, live_progress, plain, print_json
 from kernelcup.cli.watch import watch
+from kernelcup.entries import defaults
 from kernelcup.errors import UsageError
-from kernelcup.judge import Limits, Options, Sampling, Sandbox, evaluate
+from kernelcup.judge import Limits, Options, Sampling, Sandbox, Session
 from kernelcup.problem import Problem
 from kernelcup.result import Mode, Result, Status
 from kernelcup.spec import parse_spec
@@ -58,6 +61,9 @@ def command(
     watching: Annotated[
         bool, typer.Option("--watch", help="Run again whenever a file of the run is saved.")
     ] = False,
+    debugging: Annotated[
+        bool, typer.Option("--debug", help="Make the failing call in this process, for a debugger.")
+    ] = False,
     as_json: flags.JsonFlag = False,
     budget: flags.BudgetFlag = Sampling.budget_s,
     precision: flags.PrecisionFlag = Sampling.precision,
@@ -80,31 +86,44 @@ def command(
         sampling=flags.sampling(budget, precision, min_calls, max_calls),
         limits=Limits(timeout, max_memory, max_processes, max_file, max_log, max_output),
     )
-    run = functools.partial(run_once, file, problem_name, vs or [], options, as_json)
-    if watching:
-        watch(run, file, problem_name, vs or [])
-    if not run().passed:
-        raise typer.Exit(1)
+    if debugging:
+        if sandbox or watching or as_json or vs:
+            raise UsageError("--debug does not go with --sandbox, --watch, --json or --vs")
+        raise typer.Exit(0 if debug(*flags.choose(file, problem_name), options) else 1)
+    with contextlib.closing(Session(defaults.choose(file, problem_name).problem, options)) as warm:
+        run = functools.partial(_run_once, warm, file, problem_name, vs or [], as_json)
+        if watching:
+            watch(run, file, problem_name, vs or [], as_json)
+        if not run().passed:
+            raise typer.Exit(1)
 
 
-def run_once(
-    file: Path | None, problem_name: str | None, vs: list[Path], options: Options, as_json: bool
+def _run_once(
+    session: Session, file: Path | None, problem_name: str | None, vs: list[Path], as_json: bool
 ) -> Result:
     problem, submission = flags.choose(file, problem_name)
-    others = [_read_rival(problem, path) for path in vs]
+    others = [defaults.read_rival(problem, path) for path in vs]
     with live_progress() as progress:
-        result, *rivals = evaluate(problem, [submission, *others], options, progress)
+        session.problem, session.progress = problem, progress
+        result, *rivals = session.evaluate([submission, *others])
+    repeat = "" if result.passed else reproduction(problem, submission, result, session.options)
     if as_json:
-        print_json(result.to_json() | ({"vs": [r.to_json() for r in rivals]} if rivals else {}))
+        extras = {"vs": [rival.to_json() for rival in rivals], "reproduce": repeat}
+        print_json(result.to_json() | {key: value for key, value in extras.items() if value})
     else:
-        print_report(result, rivals, reproduction(problem, submission, result, options))
+        print_report(result, rivals, repeat)
+    is_named = problem_name or handout.named_problem(submission)
+    if not (is_named or result.passed or any(c.status is Status.PASSED for c in result.cases)):
+        hint = (
+            f"{submission.name} names no problem, so it ran as {problem.name}: give -p, or a line"
+        )
+        hint += " `#!POPCORN leaderboard NAME`"
+        console(stderr=True).print(plain(hint), style="yellow", soft_wrap=True)
     return result
 
 
 def reproduction(problem: Problem, submission: Submission, result: Result, options: Options) -> str:
     """The command that makes the first failing call again, on the same input."""
-    if not (result.secret and result.secret.failed_case):
-        return ""
     words = [hints.short(submission.path or Path(submission.name))]
     built_in = problem.folder.parent == shipped.PROBLEMS
     words += ["-p", problem.name if built_in else hints.short(problem.folder)]
@@ -116,13 +135,6 @@ def reproduction(problem: Problem, submission: Submission, result: Result, optio
     for name, flag in _LIMIT_FLAGS.items():
         if (limit := getattr(options.limits, name)) != getattr(Limits, name):
             words += [flag, str(limit)]
-    return hints.command("eval", *words, "--case", result.secret.failed_case)
-
-
-def _read_rival(problem: Problem, path: Path) -> Submission:
-    named = {entry.stem: entry for entry in shipped.entries(problem.name)}
-    if problem.baseline_entry:
-        named["baseline"] = problem.baseline_entry
-    if not path.exists() and not path.suffix and str(path) not in named:
-        raise UsageError(f"--vs {path}: no such file, nor an entry among {sorted(named)}")
-    return Submission.read(path if path.exists() else named.get(str(path), path))
+    if result.secret and result.secret.failed_case:  # Otherwise the import failed.
+        words += ["--case", result.secret.failed_case]
+    return hints.command("eval", *words)

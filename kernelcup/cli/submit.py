@@ -18,7 +18,7 @@ from kernelcup.cli import arguments, ranked
 from kernelcup.cli import board_arguments as flags
 from kernelcup.cli.show import describe_job
 from kernelcup.cli.terminal import live_progress
-from kernelcup.entries import selection
+from kernelcup.entries import defaults, selection
 from kernelcup.entries.judging import Candidate
 from kernelcup.entries.selection import Work
 from kernelcup.errors import UsageError
@@ -62,7 +62,7 @@ def command(
     max_output: arguments.OutputSizeFlag = Limits.output_mb,
 ) -> None:
     """Check and time files on secret seeds, store the results and rank them."""
-    submissions = [arguments.read_submission(path) for path in files or ()]
+    submissions = [defaults.read_submission(path) for path in files or ()]
     reader: Reader
     if server:
         from kernelcup.server.client import RemoteReader
@@ -98,7 +98,7 @@ def _grouped(store: Store, submissions: list[Submission], flag: str | None, user
     """Neighbours that are for one problem run together, so results come in the files' order."""
     work: Work = []
     for submission in submissions:
-        problem = arguments.problem_for(submission, flag, lambda name: find_problem(store, name))
+        problem = defaults.problem_for(submission, flag, lambda name: find_problem(store, name))
         if not problem.gpu.benchmarks:
             raise UsageError(f"{problem.name} has no benchmarks, so nothing can be ranked")
         if not work or work[-1][0].folder != problem.folder:

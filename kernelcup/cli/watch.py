@@ -7,22 +7,25 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from kernelcup.cli import arguments as flags
-from kernelcup.cli.terminal import console, print_error
+from kernelcup.cli.terminal import console, print_error, print_json
+from kernelcup.entries import defaults
 from kernelcup.errors import UsageError
 from kernelcup.tools.sources import find_sources, staged_modules
 
-_POLL_S = 0.2
+_POLL_S = 0.05
 
 
 def watch(
-    run: Callable[[], object], file: Path | None, problem_name: str | None, others: Sequence[Path]
+    run: Callable[[], object],
+    file: Path | None,
+    problem_name: str | None,
+    others: Sequence[Path],
+    as_json: bool,
 ) -> NoReturn:
-    flags.choose(file, problem_name, quiet=True)  # A wrong name is not worth waiting on.
     watched = set(others)
     while True:
         with contextlib.suppress(UsageError):  # The run says what is wrong with a file.
-            problem, submission = flags.choose(file, problem_name, quiet=True)
+            problem, submission, _ = defaults.choose(file, problem_name)
             watched.add(submission.path or Path(submission.name))
             watched |= {problem.folder / "task.yml", *problem.sources}
             watched |= {*find_sources(submission, staged_modules(problem)).files.values()}
@@ -31,6 +34,8 @@ def watch(
             run()
         except UsageError as error:
             print_error(str(error))
+            if as_json:
+                print_json({"schema": 1, "error": str(error)})
         sys.stdout.flush()
         console(stderr=True).print("watching for a save; Ctrl-C ends", style="dim")
         while _stamps(watched) == before:

@@ -18,6 +18,7 @@ from kernelcup.cli.app import app
 from kernelcup.cli.arguments import choose
 from kernelcup.cli.report import print_report
 from kernelcup.result import Case, Device, Kind, Result, Status
+from tests.judge.support import judge_in_this_process
 
 SLOW_SINE = str(Path(__file__).parent / "problems" / "slow_sine")
 
@@ -25,6 +26,7 @@ SLOW_SINE = str(Path(__file__).parent / "problems" / "slow_sine")
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    judge_in_this_process(monkeypatch)
 
 
 def kernelcup(*arguments):
@@ -54,6 +56,32 @@ def test_a_failure_prints_a_command_that_fails_on_the_same_input():
     assert (second.exit_code, result.status, result.log) == (1, "wrong", "hi\n")
     assert result.message in first.stdout
     assert result.secret.failed_case in command
+    assert json.loads(second.stdout)["reproduce"] == command.strip()
+
+
+@pytest.mark.parametrize("flags", [("gone.py",), ("--mode", "fast"), ("--no-such-flag",)])
+def test_bad_usage_is_json_too(flags):
+    done = kernelcup("eval", *flags, "--json")
+    assert done.exit_code == 2 and flags[-1] in json.loads(done.stdout)["error"]
+
+
+def test_a_file_that_names_no_problem_and_fails_as_eigh_is_told_so():
+    Path("a.py").write_text("def custom_kernel(x):\n    return x\n")
+    flags = ("eval", "a.py", "--case", "batch: 1; n: 2; cond: 1")
+    assert "a.py names no problem, so it ran as eigh" in kernelcup(*flags).stderr
+    assert "names no problem" not in kernelcup(*flags, "-p", "eigh").stderr
+
+
+def test_debug_stops_at_a_breakpoint_in_the_failing_case():
+    Path("a.py").write_text("def custom_kernel(x):\n    breakpoint()\n    return x[:3].sin()\n")
+    cases = ("--case", "size: 3", "--case", "size: 7")
+    done = subprocess.run(
+        [sys.executable, shipped.ROOT / "eval.py", "a.py", "-p", SLOW_SINE, *cases, "--debug"],
+        input="p f'length {len(x)}'\ncontinue\n",
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "'length 7'" in done.stdout, done.stdout + done.stderr
 
 
 def test_the_command_that_repeats_a_failure_keeps_the_limits():
