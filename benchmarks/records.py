@@ -39,7 +39,7 @@ def write(store: Store, name: str) -> str | None:
     """Returns why the problem's record was left as it is, if it was."""
     problem = load_problem(name)
     chosen = []
-    for candidate in selection.shipped_candidates(problem.name):
+    for candidate in selection.shipped_candidates(problem):
         if not (ids := store.entry_ids(problem.name, candidate.user)):
             return f"{candidate.user} has not been submitted"
         entry = store.entry(ids[-1])

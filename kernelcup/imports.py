@@ -1,8 +1,21 @@
-"""Which of a problem's files its modules import, found by reading them."""
+"""A problem's files, and which of them its modules import, found without running any."""
 
 import ast
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
+
+from kernelcup.errors import ProblemError
+
+_MAX_FILE_BYTES = 256_000_000
+
+
+def read_file(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES or not path.is_file():
+            raise ProblemError(f"{path} must be a file of up to {_MAX_FILE_BYTES // 10**6} MB")
+        return path.read_bytes()
+    except OSError as error:
+        raise ProblemError(f"cannot read {path}: {error.strerror}") from None
 
 
 def parse(source: bytes) -> ast.Module:

@@ -1,4 +1,4 @@
-"""A problem: a folder in GPU MODE's format, read and checked without running any of its code."""
+"""A problem, such as a folder in GPU MODE's format, read without running any of its code."""
 
 import dataclasses
 import functools
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-from kernelcup import shipped
+from kernelcup import shipped, suites
 from kernelcup.errors import ProblemError, UsageError
-from kernelcup.imports import imported_files
+from kernelcup.imports import imported_files, read_file
 from kernelcup.spec import Spec, is_spec_value, without_seed
 from kernelcup.yaml_file import known_keys, read_yaml, to_yaml
 
@@ -21,11 +21,10 @@ _CASE_KEYS = ("tests", "benchmarks", "sweep", "hidden_tests")
 _KEYS = (
     *("description", "files", "templates", "config", "lang", "gpus", "multi_gpu", "ranking_by"),
     *("test_timeout", "benchmark_timeout", "ranked_timeout", *_CASE_KEYS),
-    *("cpu", "seed_bits", "flop_bits", "baseline", "report", "allow_reference"),
+    *("cpu", "seed_bits", "flop_bits", "baseline", "report", "allow_reference", "tolerance"),
 )
 _MAX_SWEEP_CASES = 10_000
 _MAX_CASE_CHARACTERS = 10_000
-_MAX_FILE_BYTES = 256_000_000
 _NOUNS: dict[type, str] = {list: "list", dict: "mapping", str: "string", bool: "boolean"}
 # GPU MODE's folders cannot ask for fewer themselves. sort_py adds the seed to its fp32 data, so
 # that with 31 bits every row would be constant.
@@ -60,6 +59,7 @@ class Cases:
 class Problem:
     name: str
     folder: Path
+    """Where it was loaded from: a file, for a problem of another suite."""
     description: str
     files: dict[str, bytes]
     """Its code and data, by name: what the judge stages to import reference.py."""
@@ -79,10 +79,13 @@ class Problem:
     config: dict[str, Any]
     """task.yml as written, for the keys that the judge has no use for."""
     sources: tuple[Path, ...] = ()
-    """Where `files` were read, which may be under other names and outside the folder."""
+    """What was read to load it, which may be under other names and outside the folder."""
     starter: Path | None = None
     allow_reference: bool | None = None
     """Whether entries may import the reference solution. None: all but a server's uploads may."""
+    baseline_entry: Path | None = None
+    tolerance: dict[str, float] | None = None
+    """`atol` and `rtol`, for a reference.py that has `ref_kernel` and no checker."""
 
     def cases(self, device_type: str) -> Cases:
         return self.cpu if device_type == "cpu" else self.gpu
@@ -103,16 +106,12 @@ class Problem:
         cases = [self.gpu.public(), self.cpu.public()]
         timeouts = [self.test_timeout, self.benchmark_timeout, self.ranked_timeout]
         facts = [files, cases, self.ranking_by, timeouts, self.seed_bits]
+        facts += [self.tolerance] if self.tolerance else []
         if any(hidden := [self.gpu.hidden, self.cpu.hidden]):
             # A competitor knows all the rest, and could try guesses against a whole hash. One byte
             # tells no more than the verdicts on eight uploads would.
             facts += [[len(each) for each in hidden], _digest(hidden)[:2]]
         return _digest(facts)[:12]
-
-    @property
-    def baseline_entry(self) -> Path | None:
-        path = shipped.ENTRIES / self.name / f"{self.baseline}.py"
-        return path if self.baseline and path.is_file() else None
 
     def for_uploads(self) -> Self:
         """As a server judges competitors' files. GPU MODE lets them import the reference."""
@@ -125,6 +124,7 @@ class Problem:
         task = self.config | {
             "files": [{"name": name} for name in self.files],
             "templates": None,
+            "baseline": self.baseline if self.folder.parent == shipped.PROBLEMS else None,
             # Its default depends on the folder's name, which does not travel.
             "seed_bits": self.seed_bits,
             "allow_reference": self.allow_reference,
@@ -134,11 +134,17 @@ class Problem:
 
 
 def load_problem(name_or_folder: str | Path) -> Problem:
-    """Takes a built-in name, in any letter case, or a folder. Raises `ProblemError`."""
-    folder = _find_folder(name_or_folder)
-    path = folder / "task.yml"
+    """Takes a built-in name, in any letter case, a folder, or a problem's file of another suite.
+
+    Raises `ProblemError`.
+    """
+    path = _find(name_or_folder)
     try:
-        return _build(folder, known_keys(read_yaml(path), "the file", _KEYS))
+        if other := suites.translate(path):
+            problem = _build(other.name, other.path, other.task, other.files, (other.path,))
+            return dataclasses.replace(problem, baseline="reference", baseline_entry=other.path)
+        path /= "task.yml"
+        return _from_folder(path.parent, known_keys(read_yaml(path), "the file", _KEYS))
     except UsageError as error:
         raise ProblemError(f"{path}: {error}") from None
 
@@ -163,14 +169,14 @@ def _normalised(content: bytes) -> bytes:
     return content.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
 
 
-def _find_folder(wanted: str | Path) -> Path:
+def _find(wanted: str | Path) -> Path:
     names = shipped.problem_names()
     if isinstance(wanted, str) and wanted.lower() in names:
         return shipped.PROBLEMS / wanted.lower()
     folder = Path(os.path.expanduser(wanted))  # noqa: PTH111 (Path's raises for an unknown user)
     if folder.name == "task.yml":
         folder = folder.parent
-    if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises for too long a name)
+    if not os.path.exists(folder):  # noqa: PTH110 (Path's raises for too long a name)
         raise ProblemError(
             f"unknown problem {str(wanted)!r}: give a folder, or one of {', '.join(names)}"
         )
@@ -226,21 +232,12 @@ def _path(folder: Path, written: Any, where: str) -> Path:
     return folder / written.replace("\\", "/")
 
 
-def _read(path: Path) -> bytes:
-    try:
-        if path.stat().st_size > _MAX_FILE_BYTES or not path.is_file():
-            raise ProblemError(f"{path} must be a file of up to {_MAX_FILE_BYTES // 10**6} MB")
-        return path.read_bytes()
-    except OSError as error:
-        raise ProblemError(f"cannot read {path}: {error.strerror}") from None
-
-
 def _sources(folder: Path, config: dict[str, Any]) -> dict[str, Path]:
     """Without `files`, only what the problem's code imports: the folder may hold solutions."""
 
     def read(name: str) -> bytes | None:
         wanted = name != "submission.py" and (folder / name).is_file()
-        return _read(folder / name) if wanted else None
+        return read_file(folder / name) if wanted else None
 
     if "files" not in config:
         return {name: folder / name for name in imported_files(("task.py", "reference.py"), read)}
@@ -267,7 +264,7 @@ def _starter(folder: Path, config: dict[str, Any]) -> Path | None:
     for language, name in templates.items():
         if str(language).lower() == "python":
             path = _path(folder, name, "templates.Python")
-            return path if os.path.isfile(path) else None  # noqa: PTH113 (as in _find_folder)
+            return path if os.path.isfile(path) else None  # noqa: PTH113 (as in _find)
     return None
 
 
@@ -285,10 +282,49 @@ def _reports(config: dict[str, Any], count: int) -> dict[str, tuple[int, ...]]:
     return reports
 
 
-def _build(folder: Path, config: dict[str, Any]) -> Problem:
-    gpu, small = _cases(config), known_keys(config.get("cpu", {}), "cpu", _CASE_KEYS)
-    if not (gpu.tests or gpu.benchmarks):
+def _baseline(folder: Path, config: dict[str, Any]) -> tuple[str | None, Path | None]:
+    """A file of the problem's own, or by its stem one of a built-in problem's entries."""
+    if (written := config.get("baseline")) is None:
+        return None, None
+    own = _path(folder, written, "baseline")
+    if own.suffix and not os.path.isfile(own):  # noqa: PTH113 (as in _find)
+        raise ProblemError(f"baseline names {own}, which is not a file")
+    places = (own, folder / f"{written}.py", shipped.ENTRIES / folder.name / f"{written}.py")
+    return own.stem, next(filter(os.path.isfile, places), None)
+
+
+def _tolerance(config: dict[str, Any]) -> dict[str, float] | None:
+    if (written := config.get("tolerance")) is None:
+        return None
+    keys = ("atol", "rtol")
+    given = known_keys(written, "tolerance", keys) if isinstance(written, dict) else None
+    tolerance = {key: written if given is None else given.get(key, 0) for key in keys}
+    if not all(type(value) in (int, float) and 0 <= value < 1e100 for value in tolerance.values()):
+        raise ProblemError("tolerance must be a number from 0 up, or such an atol and rtol")
+    return {key: float(value) for key, value in tolerance.items()}
+
+
+def _from_folder(folder: Path, config: dict[str, Any]) -> Problem:
+    if not (_specs(config, "tests") or _specs(config, "benchmarks")):
         raise ProblemError("has neither tests nor benchmarks")
+    sources = _sources(folder, config)
+    files = {name: read_file(path) for name, path in sources.items()}
+    if "reference.py" not in files:
+        raise ProblemError("the problem's files include no reference.py")
+    problem = _build(folder.name, folder, config, files, (folder / "task.yml", *sources.values()))
+    baseline, entry = _baseline(folder, config)
+    starter = _starter(folder, config)
+    return dataclasses.replace(problem, baseline=baseline, baseline_entry=entry, starter=starter)
+
+
+def _build(
+    name: str,
+    folder: Path,
+    config: dict[str, Any],
+    files: dict[str, bytes],
+    sources: tuple[Path, ...],
+) -> Problem:
+    gpu, small = _cases(config), known_keys(config.get("cpu", {}), "cpu", _CASE_KEYS)
     ranking_by = _get(config, "ranking_by", str, "last").lower()
     if ranking_by not in ("last", "mean", "geom"):
         raise ProblemError(f"ranking_by must be last, mean or geom, not {ranking_by!r}")
@@ -299,13 +335,11 @@ def _build(folder: Path, config: dict[str, Any]) -> Problem:
     seed_bits = config.get("seed_bits", _SEED_BITS.get(folder.name, 31))
     if type(seed_bits) is not int or seed_bits not in range(1, 32):
         raise ProblemError("seed_bits must be a whole number from 1 to 31")
-    if "reference.py" not in (sources := _sources(folder, config)):
-        raise ProblemError("the problem's files include no reference.py")
     return Problem(
-        name=folder.name,
+        name=name,
         folder=folder,
         description=_get(config, "description", str, "").strip(),
-        files={name: _read(path) for name, path in sources.items()},
+        files=files,
         gpu=gpu,
         cpu=_cases(config | small),
         ranking_by=ranking_by,
@@ -314,10 +348,10 @@ def _build(folder: Path, config: dict[str, Any]) -> Problem:
         ranked_timeout=_timeout(config, "ranked_timeout"),
         seed_bits=seed_bits,
         flop_bits=int(flop_bits),
-        baseline=_get(config, "baseline", str, None),
+        baseline=None,
         reports=_reports(config, len(gpu.benchmarks)),
         config=config | {"cpu": small},
-        sources=tuple(sources.values()),
-        starter=_starter(folder, config),
+        sources=sources,
+        tolerance=_tolerance(config),
         allow_reference=_get(config, "allow_reference", bool, None),
     )

@@ -124,7 +124,7 @@ def submit_shipped(competition: CompetitionFlag = None) -> None:
         (hosted.problem, gpu, candidate)
         for hosted in load_competition(competition or DEFAULT_FILE).problems
         for gpu in hosted.gpus or queue.known_gpus()
-        for candidate in selection.shipped_candidates(hosted.problem.folder.name)
+        for candidate in selection.shipped_candidates(hosted.problem)
     ]
     if not work:
         raise UsageError("no worker has joined yet, or no entries are shipped for these problems")

@@ -27,7 +27,7 @@ def watch(
         with contextlib.suppress(UsageError):  # The run says what is wrong with a file.
             problem, submission, _ = defaults.choose(file, problem_name)
             watched.add(submission.path or Path(submission.name))
-            watched |= {problem.folder / "task.yml", *problem.sources}
+            watched |= set(problem.sources)
             watched |= {*find_sources(submission, staged_modules(problem)).files.values()}
         before = _stamps(watched)  # Before the run, so that a save during it counts.
         try:

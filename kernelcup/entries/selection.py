@@ -22,15 +22,17 @@ OnSkip = Callable[[str, str], None]
 _described = functools.cache(describe_device)
 
 
-def shipped_candidates(problem: str) -> list[Candidate]:
-    ours = shipped.our_entry(problem)
-    return [
-        Candidate(
-            names.OUR_USER if path == ours else names.shipped_user(path.stem), Submission.read(path)
-        )
-        for path in shipped.entries(problem)
+def shipped_candidates(problem: Problem) -> list[Candidate]:
+    """A built-in problem's entries, or the baseline that any other problem names."""
+    ours = shipped.our_entry(problem.folder.name)
+    users = {
+        path: names.OUR_USER if path == ours else names.shipped_user(path.stem)
+        for path in shipped.entries(problem.folder.name)
         if not path.name.startswith("_")
-    ]
+    }
+    if problem.baseline and problem.baseline_entry:
+        users[problem.baseline_entry] = names.shipped_user(problem.baseline)
+    return [Candidate(user, Submission.read(path)) for path, user in users.items()]
 
 
 def shipped_work(store: Store, wanted: str | None, device: str, skip: OnSkip) -> Work:
@@ -38,7 +40,7 @@ def shipped_work(store: Store, wanted: str | None, device: str, skip: OnSkip) ->
     work = []
     for name in [wanted] if wanted else shipped.problem_names():
         problem = find_problem(store, name)
-        candidates = shipped_candidates(problem.name)
+        candidates = shipped_candidates(problem)
         if wanted and not candidates:
             raise UsageError(f"no entries are shipped for {problem.name}; name a file")
         work.append((problem, _runnable(candidates, problem, device, skip)))

@@ -28,9 +28,17 @@ class Reference:
     def __init__(self, problem: Problem, module: ModuleType) -> None:
         self.problem = problem
         self.module = module
-        for name in ("generate_input", "check_implementation"):
+        for name in (
+            "generate_input",
+            "ref_kernel" if problem.tolerance else "check_implementation",
+        ):
             if not callable(getattr(module, name, None)):
-                raise ProblemError(f"{problem.name}'s reference.py defines no {name}")
+                other = ", and task.yml gives no tolerance" if name.startswith("check") else ""
+                raise ProblemError(f"{problem.name}'s reference.py defines no {name}{other}")
+        if problem.tolerance and hasattr(module, "check_implementation"):
+            raise ProblemError(
+                f"{problem.name} has a check_implementation and a tolerance; keep one"
+            )
         self._signature = inspect.signature(module.generate_input)
 
     def validate(self, spec: Spec) -> None:
@@ -46,7 +54,7 @@ class Reference:
 
     def check(self, data: Any, output: Any) -> Verdict:
         """Whatever the checker raises passes through: the output may be to blame."""
-        match self.module.check_implementation(data, output):
+        match self._outcome(data, output):
             case str(message):
                 return Verdict(not message, message, {})
             case (passed, message):
@@ -56,6 +64,17 @@ class Reference:
                 finite = {name: s if math.isfinite(s) else 1e38 for name, s in shares.items()}
                 return Verdict(bool(passed), _as_text(message), finite)
         raise ProblemError("check_implementation must return (passed, message), or a string")
+
+    def _outcome(self, data: Any, output: Any) -> Any:
+        if not (given := self.problem.tolerance):
+            return self.module.check_implementation(data, output)
+        from kernelcup.closeness import Tolerance, compare  # It imports torch.
+
+        try:
+            expected = self.module.ref_kernel(data)
+        except Exception as error:
+            raise ProblemError(f"ref_kernel failed: {explain(error)}") from error
+        return compare(expected, output, lambda _: Tolerance(given["atol"], given["rtol"]))
 
     def workload(self, data: Any) -> tuple[int, int] | None:
         if not hasattr(self.module, "workload"):

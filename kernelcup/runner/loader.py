@@ -1,6 +1,7 @@
 """Imports the submission, and words what goes wrong inside it."""
 
 import errno
+import importlib.util
 import sys
 import traceback
 import types
@@ -11,6 +12,8 @@ from typing import Any
 import kernelcup
 
 _LIBRARY = "kernelcup.kernels"
+_ADAPTER = "kernelcup_adapter"
+"""A module that a problem may stage, if its entries are not files with a `custom_kernel`."""
 _MAX_FRAMES = 8
 
 
@@ -31,16 +34,23 @@ def load_kernel(path: Path, hide_library: bool, snapshot: Path | None) -> Callab
         sys.meta_path.insert(0, _HideLibrary)
     if snapshot:
         kernelcup.__path__.insert(0, str(snapshot))
+    adapter = importlib.util.find_spec(_ADAPTER)
     # Last, so that `task` and `reference` are the staged ones and never the file's neighbours.
     sys.path.append(str(path.parent))
+    if adapter:
+        return importlib.import_module(_ADAPTER).load_entry(path, lambda: _run_file(path))
+    kernel = getattr(_run_file(path), "custom_kernel", None)
+    if not callable(kernel):
+        raise NoKernel("the file defines no function custom_kernel(data)")
+    return kernel
+
+
+def _run_file(path: Path) -> types.ModuleType:
     module = sys.modules["submission"] = types.ModuleType("submission")
     module.__file__ = str(path)
     source = path.read_text(encoding="utf-8-sig")
     exec(compile(source, path, "exec", dont_inherit=True), module.__dict__)
-    kernel = getattr(module, "custom_kernel", None)
-    if not callable(kernel):
-        raise NoKernel("the file defines no function custom_kernel(data)")
-    return kernel
+    return module
 
 
 def library_modules() -> list[str]:

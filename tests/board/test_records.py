@@ -30,7 +30,7 @@ def page(tmp_path, monkeypatch):
 
 def submit_shipped(store, device=H100, suffix="", warnings=()):
     problem = load_problem("moe_align")
-    for each in selection.shipped_candidates(problem.name):
+    for each in selection.shipped_candidates(problem):
         result = made_up(problem, 1e-5 if each.user == "kernelcup" else 4e-4, device=device)
         result = dataclasses.replace(result, warnings=warnings)
         add(store, problem, each.user, result, source=each.submission.source + suffix, sitting="s")
