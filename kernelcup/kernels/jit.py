@@ -4,12 +4,13 @@ kernel = jit.load(Path(__file__).with_name("scale.cu"), "scale", THREADS=256)
 kernel.launch(blocks, 256, x, out, x.numel(), 0.5)
 """
 
+import contextlib
 import ctypes
 import functools
 import math
 import struct
 import threading
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ import numpy as np
 import torch
 from cuda.bindings import driver
 
-from kernelcup.kernels import nvrtc
+from kernelcup.kernels import arch, nvrtc
+from kernelcup.kernels.arch import Arch, Gpu
 
 Dim = int | tuple[int, ...]
 Argument = torch.Tensor | int | float | np.generic | bytes | None
@@ -40,21 +42,22 @@ class CudaError(RuntimeError):
     """The CUDA driver refused a call."""
 
 
-@dataclass(frozen=True)
-class DeviceLimits:
-    sm_count: int
-    shared_per_block: int  # bytes, static and dynamic together
-    capability: tuple[int, int]
-
-
 def load(path: Path, name: str, **defines: int) -> "Kernel":
     """The `extern "C" __global__` function `name`, compiled with these macros at its first use."""
     return _kernel(path, name, tuple(defines.items()))
 
 
-def device_limits(device: torch.device | None = None) -> DeviceLimits:
-    """The limits of this card, or of the current one."""
-    return _limits(None if device is None else device.index)
+def current_gpu(device: torch.device | None = None) -> Gpu:
+    """What torch's current stream can use of this card, or of the current one."""
+    return _gpu(None if device is None else device.index)
+
+
+device_limits = current_gpu
+
+
+def DeviceLimits(sm_count: int, shared: int, capability: tuple[int, int]) -> Gpu:
+    record = arch.for_capability(*capability)
+    return Gpu(record, sm_count, record.max_cluster)
 
 
 def can_launch(device: torch.device) -> bool:
@@ -94,19 +97,21 @@ class Kernel:
         shared: int = 0,
         cluster: int = 1,
         cooperative: bool = False,
+        pdl: bool = False,
         overlap: bool = False,
     ) -> None:
         """Start `grid` blocks (not clusters) with `shared` bytes of dynamic shared memory each.
 
         Tensors arrive as pointers, None as null, int as int32 and float as fp32; use NumPy
         scalars for other types, and 128 bytes for a tensor map. Clusters run along x. With
-        `overlap` the kernel may start before the one ahead of it ends, and must call
-        `wait_for_previous_kernel()` before it touches global memory.
+        `pdl` (programmatic dependent launch) the kernel may start before the one ahead of it ends,
+        and must call `wait_for_previous_kernel()` before it touches global memory.
         """
+        pdl = pdl or overlap
         device = torch._C._cuda_getDevice()
         stream = torch._C._cuda_getCurrentRawStream(device)
         config, function, fill, pointers, addresses = self._plan(
-            device, stream, grid, block, shared, cluster, cooperative, overlap, *map(type, args)
+            device, stream, grid, block, shared, cluster, cooperative, pdl, *map(type, args)
         )
         values: list[Any] = list(args)
         for i in addresses:
@@ -115,7 +120,7 @@ class Kernel:
             fill(*values)
             (status,) = driver.cuLaunchKernelEx(config, function, pointers, 0)
             if status and status == driver.CUresult.CUDA_ERROR_INVALID_CONTEXT:
-                _enter_context(device)  # a thread that has not used the card yet
+                _check(driver.cuCtxSetCurrent(_primary_context(device)))  # a new thread has none
                 (status,) = driver.cuLaunchKernelEx(config, function, pointers, 0)
         if status:
             raise CudaError(
@@ -124,39 +129,51 @@ class Kernel:
             )
 
     def resident_blocks(self, block: Dim, *, shared: int = 0, cluster: int = 1) -> int:
-        """How many blocks the current card can run at once. Cache it: this asks the driver."""
-        function = self._function(torch.cuda.current_device())
-        if cluster > 1:
-            config = _config(0, cluster, block, shared, cluster, False, False)
-            return cluster * _check(driver.cuOccupancyMaxActiveClusters(function, config))
+        """How many blocks the current stream can run at once. Cache it under `current_gpu()`."""
+        gpu = current_gpu()
+        device = torch.cuda.current_device()
+        function, stream = self._function(device), torch._C._cuda_getCurrentRawStream(device)
         threads = math.prod(three_dims(block))
-        per_sm = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared)
-        return _check(per_sm) * device_limits().sm_count
+        with _in_context(_stream_context(device, stream)):
+            per_sm = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared)
+            blocks = _check(per_sm) * gpu.sm_count
+            if cluster == 1:
+                return blocks
+            config = _config(stream, cluster, block, shared, cluster, False, False)
+            status, clusters = driver.cuOccupancyMaxActiveClusters(function, config)
+        if status == driver.CUresult.CUDA_ERROR_INVALID_CLUSTER_SIZE:
+            return 0
+        return cluster * min(_check((status, clusters)), blocks // cluster)
 
     def _function(self, device: int) -> Any:
         if device not in self._functions:
-            limits = _limits(device)
-            module = _module(device, self.path, tuple(self.defines.items()))
-            status, function = driver.cuModuleGetFunction(module, self.name.encode())
-            if status:
-                raise CudaError(f'{self.path.name} has no extern "C" kernel named {self.name}')
-            names = driver.CUfunction_attribute
-            static = driver.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
-            room = limits.shared_per_block - _check(static)
-            allowed = {names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: room}
-            if limits.capability >= (9, 0):
-                allowed[names.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED] = 1
-            for attribute, value in allowed.items():
-                _check(driver.cuFuncSetAttribute(function, attribute, value))
-            self._functions[device] = function
+            with _in_context(_primary_context(device)):  # Green contexts share its modules.
+                self._functions[device] = self._load(device)
         return self._functions[device]
+
+    def _load(self, device: int) -> Any:
+        module = _module(device, self.path, tuple(self.defines.items()))
+        status, function = driver.cuModuleGetFunction(module, self.name.encode())
+        if status:
+            raise CudaError(f'{self.path.name} has no extern "C" kernel named {self.name}')
+        names = driver.CUfunction_attribute
+        static = driver.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        room = _arch(device).shared_per_block - _check(static)
+        allowed = {names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: room}
+        if _arch(device).max_cluster > 8:
+            allowed[names.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED] = 1
+        for attribute, value in allowed.items():
+            _check(driver.cuFuncSetAttribute(function, attribute, value))
+        return function
 
     def _make_plan(self, device: int, *key: Any) -> tuple[Any, ...]:
         """All of a launch that does not depend on the arguments' values."""
         function = self._function(device)
         codes = [argument_code(kind) for kind in key[7:]]
         sizes = [struct.calcsize(code) for code in codes]
-        if sizes != (expected := _parameter_sizes(function)):
+        with _in_context(_primary_context(device)):
+            expected = _parameter_sizes(function)
+        if sizes != expected:
             raise TypeError(f"{self.name} takes arguments of {expected} bytes, not {sizes}")
         # Native packing aligns each value, and the driver wants a pointer to each.
         pack = struct.Struct("".join(codes))
@@ -170,7 +187,7 @@ class Kernel:
 
 
 def _config(
-    stream: int, grid: Dim, block: Dim, shared: int, cluster: int, cooperative: bool, overlap: bool
+    stream: int, grid: Dim, block: Dim, shared: int, cluster: int, cooperative: bool, pdl: bool
 ) -> Any:
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = three_dims(grid)
@@ -190,7 +207,7 @@ def _config(
         size.x, size.y, size.z = cluster, 1, 1
     if cooperative:
         add(names.CU_LAUNCH_ATTRIBUTE_COOPERATIVE).cooperative = 1
-    if overlap and device_limits().capability >= (9, 0):
+    if pdl and _arch(torch.cuda.current_device()).pdl:
         value = add(names.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
         value.programmaticStreamSerializationAllowed = 1
     if attributes:
@@ -212,24 +229,54 @@ def _check(result: tuple[Any, ...]) -> Any:
     return result[-1]
 
 
-def _enter_context(device: int) -> None:
-    context = _check(driver.cuDevicePrimaryCtxRetain(_check(driver.cuDeviceGet(device))))
-    _check(driver.cuCtxSetCurrent(context))
+@functools.cache
+def _primary_context(device: int) -> Any:
+    return _check(driver.cuDevicePrimaryCtxRetain(_check(driver.cuDeviceGet(device))))
+
+
+def _green_context(stream: int) -> Any:
+    """None for a stream that has the whole card, as has that of a thread with no context yet."""
+    status, green = driver.cuStreamGetGreenCtx(stream)
+    return green if not status and int(green) else None
+
+
+def _stream_context(device: int, stream: int) -> Any:
+    green = _green_context(stream)
+    return _primary_context(device) if green is None else _check(driver.cuCtxFromGreenCtx(green))
+
+
+@contextlib.contextmanager
+def _in_context(context: Any) -> Iterator[None]:
+    _check(driver.cuCtxPushCurrent(context))
+    try:
+        yield
+    finally:
+        driver.cuCtxPopCurrent()
 
 
 @functools.cache
 def _module(device: int, path: Path, defines: tuple[tuple[str, int], ...]) -> Any:
-    code = nvrtc.cubin(path, nvrtc.architecture(_limits(device).capability), dict(defines))
-    _enter_context(device)
-    return _check(driver.cuModuleLoadData(code))
+    return _check(driver.cuModuleLoadData(nvrtc.cubin(path, _arch(device).target, dict(defines))))
 
 
 @functools.cache
-def _card_limits(index: int) -> DeviceLimits:
-    card: Any = torch.cuda.get_device_properties(index)
-    return DeviceLimits(
-        card.multi_processor_count, card.shared_memory_per_block_optin, (card.major, card.minor)
-    )
+def _arch(device: int) -> Arch:
+    return arch.for_capability(*torch.cuda.get_device_capability(device))
+
+
+@functools.cache
+def _measure(device: int, green: int, sm_count: int) -> Gpu:
+    """The current stream's share. `green` only tells one green context from another."""
+    record = _arch(device)
+    sm_count = sm_count or torch.cuda.get_device_properties(device).multi_processor_count
+    if record.max_cluster == 1:
+        return Gpu(record, sm_count, 1)
+    function = _kernel(Path(__file__).with_name("empty.cu"), "empty", ())._function(device)
+    stream = torch._C._cuda_getCurrentRawStream(device)
+    config = _config(stream, record.max_cluster, 1024, record.shared_per_block, 1, False, False)
+    with _in_context(_stream_context(device, stream)):
+        largest = _check(driver.cuOccupancyMaxPotentialClusterSize(function, config))
+    return Gpu(record, sm_count, max(1, min(largest, record.max_cluster, sm_count)))
 
 
 # The tests' CPU emulator replaces these three.
@@ -237,5 +284,11 @@ _DEVICE_TYPE = "cuda"
 _kernel = functools.cache(Kernel)
 
 
-def _limits(index: int | None) -> DeviceLimits:
-    return _card_limits(torch.cuda.current_device() if index is None else index)
+def _gpu(index: int | None) -> Gpu:
+    device = torch.cuda.current_device() if index is None else index
+    # Asked each time: a green context that is made current takes over the default stream.
+    green = _green_context(torch._C._cuda_getCurrentRawStream(device))
+    if green is None:
+        return _measure(device, 0, 0)
+    sms = driver.cuGreenCtxGetDevResource(green, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    return _measure(device, int(green), _check(sms).sm.smCount)

@@ -4,23 +4,21 @@ python -m kernelcup.kernels.nvrtc FILE [NAME=VALUE ...]    # registers and spill
 """
 
 import hashlib
-import io
 import os
 import re
 import sys
 import tempfile
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from cuda.bindings import nvrtc
+
 INCLUDE = Path(__file__).parent / "include"
-_IMPORTING = threading.Lock()
 _INCLUDE_LINE = re.compile(r'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 
-def architecture(capability: tuple[int, int]) -> str:
-    """The compile target for a card. Hopper's own instructions need the `a` suffix."""
-    return "sm_90a" if capability == (9, 0) else f"sm_{capability[0]}{capability[1]}"
+class CompileError(RuntimeError):
+    """NVRTC refused a file. The message is its log."""
 
 
 def cache_folder() -> Path:
@@ -68,39 +66,49 @@ def cached(stem: str, key: object, suffix: str, build: Callable[[], bytes]) -> b
     return content
 
 
-def _options(arch: str, defines: Mapping[str, int]) -> dict[str, object]:
-    macros = [(name, str(int(value))) for name, value in sorted(defines.items())]
-    return {"arch": arch, "std": "c++17", "lineinfo": True, "define_macro": macros or None}
+def _options(arch: str, defines: Mapping[str, int]) -> list[str]:
+    macros = [f"-D{name}={int(value)}" for name, value in sorted(defines.items())]
+    return [f"-arch={arch}", "-std=c++17", "-lineinfo", *macros]
 
 
-def _compile(path: Path, options: Mapping[str, object], log: io.StringIO | None = None) -> bytes:
-    with _IMPORTING:  # Late, as a cache hit needs none. This import is not thread-safe.
-        from cuda.core import Program, ProgramOptions
+def _version() -> tuple[int, int]:
+    return nvrtc.nvrtcVersion()[1:]
 
-    folders = [str(path.parent), str(INCLUDE)]
-    settings = ProgramOptions(name=str(path), include_path=folders, **options)
-    program = Program(path.read_text(encoding="utf-8-sig"), "c++", settings)
-    return bytes(program.compile("cubin", logs=log).code)
+
+def _compile(path: Path, options: list[str]) -> tuple[bytes, str]:
+    """The machine code and the log."""
+    path = path.resolve()
+    source = path.read_text(encoding="utf-8-sig").encode()
+    flags = [os.fsencode(flag) for flag in (*options, f"-I{path.parent}", f"-I{INCLUDE}")]
+    _, program = nvrtc.nvrtcCreateProgram(source, os.fsencode(path), 0, [], [])
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        text = log.decode(errors="replace").replace("\0", "").strip()
+        if status:
+            raise CompileError(f"{path.name}: {status.name}\n{text}")
+        code = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, code)
+        return bytes(code), text
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
 
 
 def cubin(path: Path, arch: str, defines: Mapping[str, int]) -> bytes:
     """Machine code for every kernel in the file."""
-    from cuda.bindings import nvrtc
-
     options = _options(arch, defines)
-    key = (source_texts(path), options, nvrtc.nvrtcVersion()[1:])
-    return cached(path.stem, key, ".cubin", lambda: _compile(path.resolve(), options))
+    key = (source_texts(path), options, _version())
+    return cached(path.stem, key, ".cubin", lambda: _compile(path, options)[0])
 
 
 def resource_report(path: Path, arch: str, defines: Mapping[str, int]) -> str:
     """The compiler's warnings, and each kernel's registers, spills and static shared memory."""
-    log = io.StringIO()
-    # NVRTC's own cache would skip the assembler, and its report with it.
-    options = _options(arch, defines) | {"ptxas_options": ["-v"], "no_cache": True}
-    _compile(path.resolve(), options, log)
+    # NVRTC's own cache, new in 12.9, would skip the assembler and its report with it.
+    uncached = ["--no-cache"] if _version() >= (12, 9) else []
+    _, log = _compile(path, [*_options(arch, defines), "--ptxas-options=-v", *uncached])
     noise = ("bytes gmem", "Compile time", "Function properties")
-    lines = log.getvalue().replace("\0", "").strip().splitlines()
-    return "\n".join(line for line in lines if not any(word in line for word in noise))
+    return "\n".join(line for line in log.splitlines() if not any(word in line for word in noise))
 
 
 if __name__ == "__main__":

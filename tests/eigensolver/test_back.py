@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 import torch
 from torch.nn.functional import pad
@@ -69,7 +67,7 @@ def test_folded_panels_match_the_oracle(kernel_device, n, dtype, tolerance):
 
 def few_sms(order):
     """So that a persistent block takes several matrices."""
-    return {"order": order, "limits": replace(H100, sm_count=4)}
+    return {"order": order, "limits": H100._replace(sm_count=4)}
 
 
 @pytest.mark.parametrize(
@@ -120,7 +118,7 @@ def test_every_matrix_of_a_large_batch_gets_the_same_bits(n, copies, dtype):
     ("n", "column_major"),
     [(40, False), (100, True), pytest.param(1030, True, marks=pytest.mark.gpu)],
 )
-@pytest.mark.parametrize("kernel_device", [{"limits": replace(H100, sm_count=1)}], indirect=True)
+@pytest.mark.parametrize("kernel_device", [{"limits": H100._replace(sm_count=1)}], indirect=True)
 def test_residuals_tell_good_from_bad(kernel_device, n, column_major):
     generator = torch.Generator().manual_seed(0)
     magnitudes = torch.tensor([1, 2.0**60, 2.0**-60, 0, 1, 1])

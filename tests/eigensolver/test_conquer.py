@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import pytest
 import torch
 
@@ -116,7 +114,7 @@ def test_the_first_rows_can_be_solved_before_the_others_are_known(kernel_device,
         check(d, e, values, vectors, "fast")
 
 
-@pytest.mark.parametrize("kernel_device", [{"limits": replace(H100, sm_count=1)}], indirect=True)
+@pytest.mark.parametrize("kernel_device", [{"limits": H100._replace(sm_count=1)}], indirect=True)
 @pytest.mark.parametrize("precision", ["fast", "high"])
 def test_a_full_card_gives_each_block_wide_strips_and_several_tiles(precision, kernel_device):
     d, e = bands(400, kernel_device, ["reduced_gaussian", "graded_up"])

@@ -22,10 +22,10 @@ from unittest import mock
 
 import torch
 
-from kernelcup.kernels import jit, nvrtc, tensor_map
+from kernelcup.kernels import arch, jit, nvrtc, tensor_map
 
 HERE = Path(__file__).parent
-H100 = jit.DeviceLimits(sm_count=132, shared_per_block=232448, capability=(9, 0))
+H100 = arch.Gpu(arch.SM90, sm_count=132, max_cluster=16)
 ORDERS = ("forward", "reverse", "random")
 
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-fno-plt", "-fno-strict-aliasing", "-march=x86-64-v3"]
@@ -35,7 +35,7 @@ _KERNEL_FLAGS = [
     "-fno-gnu-unique",  # Builds of one file with other macros must not share their arrays.
     "-I-",  # A header's twin wins even over the header that lies beside the including file.
 ]
-_SHARED_PER_SM = 233472
+_RESERVED_SHARED = 1024  # of an SM's shared memory, for each block
 
 
 class KernelError(RuntimeError):
@@ -54,7 +54,7 @@ class _Launch(ctypes.Structure):
 
 @dataclass(frozen=True)
 class _Settings:
-    limits: jit.DeviceLimits
+    gpu: arch.Gpu
     order: str
     seed: int
     seconds: int
@@ -78,13 +78,14 @@ def mend_triton_interpreter():
 
 
 @contextlib.contextmanager
-def emulated(*, order="forward", seed=0, limits=H100, seconds=300):
+def emulated(*, order="forward", seed=0, gpu=H100, seconds=300, limits=None):
     """Within this block, kernels run on the CPU. `seconds` limits each launch's CPU time."""
+    gpu = limits or gpu
     mend_triton_interpreter()
     was_strict = torch.are_deterministic_algorithms_enabled()
     was_lenient = torch.is_deterministic_algorithms_warn_only_enabled()
-    patches = {"_DEVICE_TYPE": "cpu", "_kernel": _Kernel, "_limits": lambda index: limits}
-    _active.append(_Settings(limits, order, seed, seconds))
+    patches = {"_DEVICE_TYPE": "cpu", "_kernel": _Kernel, "_gpu": lambda index: gpu}
+    _active.append(_Settings(gpu, order, seed, seconds))
     # For its side effect: torch.empty then fills with NaN.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
     try:
@@ -157,10 +158,14 @@ class _Kernel:
 
     def resident_blocks(self, block, *, shared=0, cluster=1):
         threads = math.prod(jit.three_dims(block))
-        per_sm = min(32, 2048 // threads, _SHARED_PER_SM // (shared + 1024))
-        return _active[-1].limits.sm_count * per_sm // cluster * cluster
+        gpu = _active[-1].gpu
+        room = (gpu.arch.shared_per_block + _RESERVED_SHARED) // (shared + _RESERVED_SHARED)
+        blocks = gpu.sm_count * min(32, 2048 // threads, room)
+        return blocks // cluster * cluster if cluster <= gpu.max_cluster else 0
 
-    def launch(self, grid, block, *args, shared=0, cluster=1, cooperative=False, overlap=False):
+    def launch(
+        self, grid, block, *args, shared=0, cluster=1, cooperative=False, pdl=False, overlap=False
+    ):
         settings = _active[-1]
         library = _compiled(self.path, self.name, self.defines)
         grid, block = jit.three_dims(grid), jit.three_dims(block)
@@ -168,7 +173,7 @@ class _Kernel:
         for broken, rule in (
             (min(grid) < 1 or max(grid[1:]) > 65535, "no such grid"),
             (not 1 <= math.prod(block) <= 1024, "no such block"),
-            (cluster > 16 or grid[0] % cluster, "no such cluster"),
+            (cluster > settings.gpu.max_cluster or grid[0] % cluster, "no such cluster"),
             (cooperative and math.prod(grid) > resident, "too many blocks to cooperate"),
         ):
             if broken:
@@ -176,7 +181,15 @@ class _Kernel:
         slots, storages = self._pack(args, library.emulated_signature().decode())
         request = _Launch(
             *map(_address, (library.emulated_entry, library.emulated_anchor, slots, storages)),
-            *(len(args), grid, block, shared, settings.limits.shared_per_block, cluster, resident),
+            *(
+                len(args),
+                grid,
+                block,
+                shared,
+                settings.gpu.arch.shared_per_block,
+                cluster,
+                resident,
+            ),
             *(ORDERS.index(settings.order), settings.seed, settings.seconds),
         )
         if fault := _machine().emulate(ctypes.byref(request)):

@@ -87,7 +87,7 @@ every_order = pytest.mark.parametrize(
 def test_asynchronous_copies(randn):
     source = randn(128, 4)
     out = torch.empty_like(source)
-    probe("copies").launch(1, 64, source, out, shared=200_000, overlap=True)
+    probe("copies").launch(1, 64, source, out, shared=200_000, pdl=True)
     source[63] = 0
     assert torch.equal(out, source.flip(0))
 
@@ -104,7 +104,7 @@ def test_blocks_of_a_cluster_reach_each_other(randn, cluster):
 
 @every_order
 def test_blocks_of_a_cooperative_grid_reach_each_other(kernel_device):
-    blocks = jit.device_limits().sm_count
+    blocks = jit.current_gpu().sm_count
     mail, counters, out = (
         torch.zeros(size, dtype=torch.int32, device=kernel_device)
         for size in (12 * blocks, 4, blocks)
@@ -153,3 +153,25 @@ def test_a_fresh_thread_can_launch():
     with ThreadPoolExecutor(1) as pool:
         pool.submit(probe("accumulate").launch, 1, 32, 1.0, 2.0, out).result()
     assert out.item() == 3
+
+
+@pytest.mark.gpu
+def test_the_record_describes_the_card():
+    gpu, card = jit.current_gpu(), torch.cuda.get_device_properties(0)
+    assert gpu.sm_count == card.multi_processor_count
+    assert gpu.arch.shared_per_block == card.shared_memory_per_block_optin
+    shared = gpu.arch.shared_per_block // 2 + 1024
+    assert probe("ring").resident_blocks(32, shared=shared, cluster=gpu.max_cluster)
+
+
+@pytest.mark.gpu
+def test_a_green_context_launches_what_it_says_that_it_holds(green_context):
+    gpu = jit.current_gpu()
+    assert gpu.sm_count == 64
+    shared, cluster = gpu.arch.shared_per_block // 2 + 1024, gpu.max_cluster
+    assert cluster <= probe("ring").resident_blocks(32, shared=shared, cluster=cluster) <= 64
+    source = torch.randn(3, cluster, 1, 128, device="cuda")
+    out = source.new_empty(3, cluster, 7, 128)
+    probe("ring").launch(3 * cluster, 32, source, out, shared=shared, cluster=cluster)
+    assert torch.equal(out, source.roll(1, dims=1).expand_as(out))
+    assert jit.current_gpu() == gpu  # Loading a kernel has left the context current.

@@ -61,7 +61,7 @@ def test_a_cache_that_cannot_be_written_is_no_error(source, monkeypatch):
 
 
 def test_a_compile_error_names_the_file_and_the_cause(source):
-    with pytest.raises(Exception, match=r'fill\.cu\(2\).*"OFFSET" is undefined'):
+    with pytest.raises(nvrtc.CompileError, match=r'fill\.cu\(2\).*"OFFSET" is undefined'):
         nvrtc.cubin(source, "sm_90a", {})
     assert not nvrtc.cache_folder().exists()
 
@@ -83,3 +83,22 @@ def test_the_report_gives_registers_and_spills(source):
     report = nvrtc.resource_report(source, "sm_90a", {"OFFSET": 0})
     assert "registers" in report
     assert "0 bytes spill stores" in report
+
+
+def test_the_report_asks_nvrtc_12_8_for_no_option_that_it_rejects(source, monkeypatch):
+    asked = []
+    monkeypatch.setattr(nvrtc, "_version", lambda: (12, 8))
+    monkeypatch.setattr(nvrtc, "_compile", lambda path, options: (asked.extend(options), ""))
+    nvrtc.resource_report(source, "sm_90a", {})
+    assert "--ptxas-options=-v" in asked
+    assert "--no-cache" not in asked
+
+
+def test_compiling_needs_no_cuda_core(source):
+    """It refuses the cuda-bindings that CUDA builds of torch bring."""
+    script = (
+        "import runpy, sys; sys.modules['cuda.core'] = None;"
+        "runpy.run_module('kernelcup.kernels.nvrtc', run_name='__main__')"
+    )
+    command = [sys.executable, "-c", script, source, "OFFSET=0"]
+    assert "registers" in subprocess.check_output(command, text=True, cwd=PACKAGE.parent)

@@ -33,14 +33,15 @@ DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-// A kernel launched with `overlap` calls this before it touches global memory.
+// Programmatic dependent launch (PDL). A kernel launched with `pdl` calls this before it touches
+// global memory.
 DEVICE void wait_for_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Once all blocks have called this or ended, a next kernel launched with `overlap` may start.
+// Once all blocks have called this or ended, a next kernel launched with `pdl` may start.
 DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

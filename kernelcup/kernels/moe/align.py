@@ -68,7 +68,7 @@ def _check(topk_ids: torch.Tensor, num_experts: int, block_size: int) -> None:
         )
 
 
-def choose_plan(n: int, num_experts: int, limits: jit.DeviceLimits) -> Plan:
+def choose_plan(n: int, num_experts: int, limits: jit.Gpu) -> Plan:
     if n <= 256:
         return Plan(blocks=1, threads=256, items=1)
     if n <= 2048:
@@ -83,7 +83,7 @@ def choose_plan(n: int, num_experts: int, limits: jit.DeviceLimits) -> Plan:
 
 @functools.lru_cache(maxsize=1024)
 def prepare(
-    n: int, experts: int, block_size: int, limits: jit.DeviceLimits, plan: Plan | None = None
+    n: int, experts: int, block_size: int, limits: jit.Gpu, plan: Plan | None = None
 ) -> Callable[[torch.Tensor], Aligned]:
     """The call takes the host longer than the device, so all that can be is done beforehand."""
     plan = plan or choose_plan(n, experts, limits)

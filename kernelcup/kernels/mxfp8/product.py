@@ -20,7 +20,7 @@ class Product(NamedTuple):
     k: int
     out_dtype: torch.dtype
     device: torch.device
-    card: jit.DeviceLimits | None  # None where kernels cannot be launched
+    card: jit.Gpu | None  # None where kernels cannot be launched
 
 
 class Operands(NamedTuple):

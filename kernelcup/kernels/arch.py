@@ -1,0 +1,67 @@
+"""What each NVIDIA architecture can do. Launchers ask this, and never compare version numbers."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+KB = 1024
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Arch:
+    name: str
+    shared_per_block: int  # bytes, static and dynamic together
+    max_cluster: int = 1  # blocks in the largest thread-block cluster
+    mma: bool = False  # mma.sync m16n8k16 in fp16 and bf16, ldmatrix, cp.async, redux.sync
+    fp8: bool = False  # conversions from and to e4m3
+    tma: bool = False  # bulk and tensor copies that complete on an mbarrier
+    pdl: bool = False  # programmatic dependent launch
+    wgmma: bool = False  # with setmaxnreg
+    block_scaled_mma: bool = False  # MXFP8 on the tensor cores
+
+    @property
+    def target(self) -> str:
+        """What to compile for. Only the `a` target has wgmma."""
+        return f"{self.name}a" if self.wgmma else self.name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+SM75 = Arch("sm_75", 64 * KB)
+SM80 = Arch("sm_80", 163 * KB, mma=True)
+SM86 = Arch("sm_86", 99 * KB, mma=True)
+SM89 = Arch("sm_89", 99 * KB, mma=True, fp8=True)
+SM90 = Arch("sm_90", 227 * KB, 16, mma=True, fp8=True, tma=True, pdl=True, wgmma=True)
+SM100 = replace(SM90, name="sm_100", wgmma=False, block_scaled_mma=True)
+SM120 = replace(SM100, name="sm_120", shared_per_block=99 * KB, max_cluster=8)
+
+ARCHS = {arch.name: arch for arch in (SM75, SM80, SM86, SM89, SM90, SM100, SM120)}
+
+
+@functools.cache
+def for_capability(major: int, minor: int) -> Arch:
+    """A card that has no record gets that of the next older one, as sm_103 gets sm_100's."""
+    number = 10 * major + minor
+    older = [arch for arch in ARCHS.values() if int(arch.name[3:]) <= number] or [SM75]
+    name = f"sm_{number}"
+    return ARCHS.get(name) or replace(older[-1], name=name)
+
+
+class Gpu(NamedTuple):
+    """What a stream can use: a whole card, or the part of one that its green context holds."""
+
+    arch: Arch
+    sm_count: int
+    max_cluster: int  # the largest cluster that fits when each block fills an SM; 1 for none
+
+    def __repr__(self) -> str:
+        return f"{self.arch} with {self.sm_count} SMs and clusters of up to {self.max_cluster}"
+
+    @property
+    def capability(self) -> tuple[int, int]:
+        return divmod(int(self.arch.name[3:]), 10)
+
+    @property
+    def shared_per_block(self) -> int:
+        return self.arch.shared_per_block
