@@ -24,6 +24,7 @@ class Dispatcher:
     def __init__(self, jobs: JobService, fleet: Fleet, lease_s: float) -> None:
         self._jobs, self._fleet, self._lease_s = jobs, fleet, lease_s
         self._workers: list[Worker] = []
+        self._gpus_seen: set[str] = set()
         self._last_heartbeat: dict[str, float] = {}
         """When a worker last reported each running attempt."""
         self._stopping = threading.Event()
@@ -43,9 +44,9 @@ class Dispatcher:
 
     def step(self) -> None:
         self._workers = [w for w in self._fleet.workers() if re.fullmatch(NAME_PATTERN, w.gpu)]
-        known = set(map(str.lower, self._jobs.queue.known_gpus()))
-        for gpu in {gpu for gpu in self.present() if gpu.lower() not in known}:
-            self._jobs.queue.register_gpu(gpu)
+        for gpu in set(self.present()) - self._gpus_seen:
+            self._gpus_seen.add(gpu)
+            self._jobs.worker_joined(gpu)
         idle = collections.Counter(w.gpu.lower() for w in self._workers if not w.attempt_id)
         running = self._jobs.queue.running()
         now = time.monotonic()

@@ -139,8 +139,8 @@ class Fleet:
         try:
             for _ in range(MAX_ATTEMPTS):
                 if report := self._attempt(task, gpu):
-                    if report.error:
-                        raise UsageError(report.error)
+                    if fault := report.error or report.unmet_need:
+                        raise UsageError(fault)
                     return list(report.results)
         except BROKER_FAULTS as error:
             raise UsageError(f"cannot reach the broker: {error}") from None

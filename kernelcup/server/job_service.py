@@ -10,9 +10,9 @@ from kernelcup.errors import RecordError, UsageError
 from kernelcup.judge import Options
 from kernelcup.problem import Problem
 from kernelcup.result import Kind, Mode, Result
-from kernelcup.server import profiles
+from kernelcup.server import baselines, profiles, similarity
 from kernelcup.server.competition import Competition
-from kernelcup.server.queue import PROFILE, Job, Queue
+from kernelcup.server.queue import PROFILE, SKIPPED, Job, Queue
 from kernelcup.server.task import Report, Task, unpack_files
 from kernelcup.spec import without_seed
 
@@ -25,24 +25,33 @@ class JobService:
         self.queue = Queue(store)
         self._store, self._competition, self._options = store, competition, options
 
+    def worker_joined(self, gpu: str) -> None:
+        self.queue.register_gpu(gpu)
+        baselines.queue_missing(self._store, self._competition, gpu)
+
     def next_task(self, gpu: str) -> tuple[Job, Task] | None:
         while job := self.queue.claim(gpu):
             try:
                 return job, self._task(job)
             except StoreError as error:
                 _log.error("%s", error)
-                self.queue.retry(job, "the server could not read it; the host's log says why")
+                self.queue.retry(job, "the server could not read it; its log says why")
             except UsageError as error:
                 self.queue.finish(job, error=str(error))
         return None
 
     def complete(self, job: Job, report: Report) -> None:
         """Records the attempt's result, at most once; without a sound one the job runs again."""
+        if report.unmet_need:
+            reason = f"{SKIPPED}: {names.one_line(report.unmet_need[:200])}"
+            _log.info("submission %d on %s: %s", job.entry_id, job.gpu, reason)
+            self.queue.finish(job, error=reason)
+            return
         if report.error:
             _log.error(
                 "submission %d could not be run: %s", job.entry_id, names.one_line(report.error)
             )
-            self.queue.retry(job, "the worker could not run it; the host's log says why")
+            self.queue.retry(job, "the worker could not run it; the server's log says why")
             return
         try:
             self._record(job, report)
@@ -66,9 +75,13 @@ class JobService:
 
     def _task(self, job: Job) -> Task:
         entry = self._store.entry(job.entry_id)
-        allowed = self._competition.allow_kernels or names.is_reserved(entry.user)
+        problem, is_organisers = self._problem(entry.problem), names.is_reserved(entry.user)
+        allowed = self._competition.allow_kernels or is_organisers
         options = dataclasses.replace(self._options, mode=_mode(job), hide_kernels=not allowed)
-        task = Task.of(self._problem(entry.problem), [self._store.submission(entry)], options)
+        submission = self._store.submission(entry)
+        # One at a time now, so that the page of similar entries need not read thousands at once.
+        similarity.remember(self._store, {entry.id: similarity.fingerprint(submission)})
+        task = Task.of(problem if is_organisers else problem.for_uploads(), [submission], options)
         return dataclasses.replace(task, traced=job.mode == PROFILE)
 
     def _record(self, job: Job, report: Report) -> None:

@@ -1,7 +1,10 @@
 """The durable queue. It lives in the store, so a job and its result commit together.
 
-Users take turns: a job's turn is one after its user's previous job's, or the turn now running if
-that is later. Someone who queues a hundred files delays a newcomer by one at most.
+It is a fair queue, round robin over its owners: each user or team, and the organisers as one. A
+job's `turn` is the round after its owner's previous job's, or the round now running if that is
+later. Someone who queues a hundred files delays a newcomer by one at most.
+
+In the `jobs` table, `lane` is the owner and `ticket` the id of the attempt in progress.
 """
 
 import sqlite3
@@ -10,13 +13,18 @@ from dataclasses import dataclass
 
 from kernelcup.board.model import JobState, JobStatus, timestamp
 from kernelcup.board.store import Store, new_uid
+from kernelcup.entries import selection
 from kernelcup.result import Mode
 from kernelcup.server import devices
+from kernelcup.server.accounts import User
 
 MAX_ATTEMPTS = 3
-ADMIN_LANE = ""
 PROFILE = "profile"
 """popcorn-cli's fourth mode: a benchmark, whose cases are then traced."""
+MODES = (Mode.LEADERBOARD.value, Mode.TEST.value, Mode.BENCHMARK.value, PROFILE)
+CANCELLED = "cancelled"
+SKIPPED = "skipped"
+"""These two begin the `error` of a job that ended without a result, yet through no fault."""
 
 _WITH_SUBMISSION = """SELECT jobs.*, user, problem FROM jobs
                       CROSS JOIN submissions ON submissions.id = submission_id"""
@@ -36,29 +44,59 @@ class Queue:
     def __init__(self, store: Store) -> None:
         self._store, self._database = store, store.database
 
-    def add(self, entry_id: int, lane: str, gpu: str, mode: str) -> None:
+    def add(
+        self,
+        entry_id: int,
+        gpu: str,
+        mode: str = Mode.LEADERBOARD,
+        uploader: User | None = None,
+        *,
+        is_final: bool = False,
+    ) -> None:
+        """With no uploader it is the organisers' job."""
+        values = {"id": entry_id, "gpu": gpu, "mode": mode, "now": timestamp(), "final": is_final}
+        values |= {"owner": uploader.entrant if uploader else "", "by": uploader and uploader.id}
         with self._database.write() as db:
             self.register_gpu(gpu)
             db.execute(
-                """INSERT INTO jobs (submission_id, lane, gpu, mode, created, turn)
-                   VALUES (:id, :lane, :gpu, :mode, :now, max(
+                """INSERT INTO jobs
+                       (submission_id, lane, uploader_id, gpu, mode, is_final, created, turn)
+                   VALUES (:id, :owner, :by, :gpu, :mode, :final, :now, max(
                        (SELECT turn FROM gpus WHERE name = :gpu),
                        (SELECT coalesce(max(turn) + 1, 0) FROM jobs
-                        WHERE lane = :lane AND gpu = :gpu)))""",
-                {"id": entry_id, "lane": lane, "gpu": gpu, "mode": mode, "now": timestamp()},
+                        WHERE lane = :owner AND gpu = :gpu)))""",
+                values,
             )
 
-    def rejudge(self, entry_id: int) -> bool:
-        """Queues a leaderboard entry again, unless it is waiting already or has no source."""
+    def rejudge(self, entry_id: int, *, is_final: bool = False) -> bool:
+        """Queues it again, unless it is waiting, has no source, or was never meant to be ranked."""
         with self._database.write():
             entry, last = self._store.entry(entry_id), self.status(entry_id)
             if last and not (last.is_over and last.mode == Mode.LEADERBOARD):
                 return False
-            if not (last or entry.runs) or self._store.blob(entry.source_sha256) is None:
+            if last and last.error == CANCELLED:
+                return False
+            if not last:
+                selection.check_rankable(entry)
+            if self._store.blob(entry.source_sha256) is None:
                 return False
             gpu = last.gpu if last else devices.short_name(entry.runs[-1].result.device)
-            self.add(entry_id, ADMIN_LANE, gpu, Mode.LEADERBOARD)
+            self.add(entry_id, gpu, is_final=is_final)
         return True
+
+    def undo_final(self, problem: str, owner: str | None = None) -> None:
+        """For when the entries that the final rejudge took may no longer be the best."""
+        with self._database.write() as db:
+            db.execute(
+                """UPDATE jobs SET is_final = FALSE WHERE is_final AND EXISTS (
+                       SELECT 1 FROM submissions WHERE id = submission_id
+                       AND problem = ? AND user = coalesce(?, user))""",
+                (problem, owner),
+            )
+
+    def change_owner(self, old: str, new: str) -> None:
+        with self._database.write() as db:
+            db.execute("UPDATE jobs SET lane = ? WHERE lane = ?", (new, old))
 
     def claim(self, gpu: str) -> Job | None:
         query = "SELECT * FROM jobs WHERE state = 'queued' AND gpu = ? ORDER BY turn, id LIMIT 1"
@@ -103,9 +141,9 @@ class Queue:
     def cancel(self, entry_id: int) -> None:
         with self._database.write() as db:
             db.execute(
-                """UPDATE jobs SET state = 'failed', error = 'deleted', ticket = NULL
+                """UPDATE jobs SET state = 'failed', error = ?, finished = ?, ticket = NULL
                    WHERE submission_id = ? AND state IN ('queued', 'running')""",
-                (entry_id,),
+                (CANCELLED, timestamp(), entry_id),
             )
 
     def running(self) -> list[Job]:
@@ -114,12 +152,21 @@ class Queue:
             return [Job(*row) for row in db.execute(query)]
 
     def given_up(self) -> list[int]:
-        """The submissions whose newest job ended without a result."""
+        """The ranked uploads whose newest job ended without a result, through some fault."""
         with self._database.read() as db:
-            query = """SELECT submission_id FROM jobs AS failed WHERE state = 'failed'
+            query = """SELECT submission_id FROM jobs AS failed
+                       WHERE state = 'failed' AND mode = ? AND error != ? AND error NOT LIKE ?
                        AND id = (SELECT max(id) FROM jobs
                                  WHERE submission_id = failed.submission_id)"""
-            return [row[0] for row in db.execute(query)]
+            values = (Mode.LEADERBOARD, CANCELLED, f"{SKIPPED}%")
+            return [row[0] for row in db.execute(query, values)]
+
+    def unfinished(self, problem: str) -> list[int]:
+        """The problem's submissions that have a ranked run waiting or in progress."""
+        with self._database.read() as db:
+            query = f"""{_WITH_SUBMISSION} WHERE state IN ('queued', 'running')
+                        AND mode = ? AND problem = ?"""
+            return [row["submission_id"] for row in db.execute(query, (Mode.LEADERBOARD, problem))]
 
     def status(self, entry_id: int) -> JobStatus | None:
         """Of the submission's newest job."""
@@ -146,11 +193,11 @@ class Queue:
             query = "SELECT count(*) FROM jobs WHERE state = 'queued' AND gpu = ?"
             return db.execute(query, (gpu,)).fetchone()[0]
 
-    def nth_newest(self, lane: str, count: int) -> str | None:
-        """When a user's `count`-th newest job was queued. Deleted submissions still count."""
+    def nth_newest(self, owner: str, count: int) -> str | None:
+        """When the owner's `count`-th newest job was queued. Deleted submissions still count."""
         with self._database.read() as db:
             query = "SELECT created FROM jobs WHERE lane = ? ORDER BY created DESC LIMIT 1 OFFSET ?"
-            row = db.execute(query, (lane, count - 1)).fetchone()
+            row = db.execute(query, (owner, count - 1)).fetchone()
         return row[0] if row else None
 
     def register_gpu(self, gpu: str) -> None:

@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from kernelcup.board.database import FILE_NAME
 from kernelcup.board.store import Store
+from kernelcup.errors import UsageError
 
 MIGRATIONS = (
     """
@@ -54,6 +56,48 @@ MIGRATIONS = (
         cases TEXT NOT NULL                 -- JSON, as `kernelcup profile` gives it.
     );
     """,
+    """
+    -- The board's tables know a team as one user, with the team's name.
+    CREATE TABLE teams (
+        id INTEGER PRIMARY KEY,
+        name TEXT NOT NULL,
+        folded TEXT NOT NULL UNIQUE
+    );
+    ALTER TABLE users ADD COLUMN team_id INTEGER REFERENCES teams;
+    ALTER TABLE users ADD COLUMN is_removed INTEGER NOT NULL DEFAULT 0;
+    CREATE INDEX users_by_team ON users (team_id);
+
+    CREATE TABLE extensions (
+        user_id INTEGER REFERENCES users,
+        team_id INTEGER REFERENCES teams ON DELETE CASCADE,
+        problem TEXT NOT NULL COLLATE NOCASE,
+        deadline TEXT NOT NULL,
+        CHECK ((user_id IS NULL) != (team_id IS NULL))
+    );
+
+    ALTER TABLE jobs ADD COLUMN uploader_id INTEGER REFERENCES users;
+    ALTER TABLE jobs ADD COLUMN is_final INTEGER NOT NULL DEFAULT 0;  -- Of the final rejudge.
+    CREATE INDEX jobs_that_are_final ON jobs (submission_id) WHERE is_final;
+
+    CREATE TABLE audit_log (
+        id INTEGER PRIMARY KEY,
+        time TEXT NOT NULL,
+        actor TEXT NOT NULL,
+        action TEXT NOT NULL,
+        detail TEXT NOT NULL
+    );
+
+    -- A cache: the hash of each submission's code without its comments and names.
+    CREATE TABLE fingerprints (
+        submission_id INTEGER PRIMARY KEY REFERENCES submissions ON DELETE CASCADE,
+        sha256 TEXT NOT NULL
+    );
+
+    -- One row, once a server has run.
+    CREATE TABLE served (
+        competition_file BLOB NOT NULL      -- Its path; empty for the default.
+    );
+    """,
 )
 
 
@@ -61,3 +105,10 @@ def open_store(home: Path) -> Store:
     store = Store(home)
     store.database.migrate("server", MIGRATIONS)
     return store
+
+
+def existing_store(home: Path) -> Store:
+    """An empty one, made on the spot, would hide that KERNELCUP_HOME is not the server's."""
+    if not (home / FILE_NAME).exists():
+        raise UsageError(f"there is no store in {home}; set KERNELCUP_HOME as the server has it")
+    return open_store(home)

@@ -1,6 +1,7 @@
 """What a worker is given and what it gives back. Both are plain JSON, and name no server's file."""
 
 import dataclasses
+import functools
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -10,9 +11,9 @@ from typing import Any, Self
 
 from kernelcup import records
 from kernelcup.board.names import one_line
-from kernelcup.entries import judging
+from kernelcup.entries import judging, selection
 from kernelcup.errors import RecordError, UsageError
-from kernelcup.judge import Limits, Options, Progress, Sampling, Sandbox
+from kernelcup.judge import Limits, Options, Progress, Sampling, Sandbox, describe_device
 from kernelcup.judge.staging import write_files
 from kernelcup.problem import Problem, is_safe_name, load_problem
 from kernelcup.result import Mode, Result
@@ -21,6 +22,8 @@ from kernelcup.submission import Submission
 from kernelcup.tools.profile import CaseProfile, trace_cases
 
 SCHEMA = 1
+
+_described = functools.cache(describe_device)
 
 Files = dict[str, str]
 """By path. Each character stands for one byte, so that any file travels in JSON."""
@@ -99,6 +102,8 @@ class Report:
     error: str = ""
     """Why there are no results. It may name a secret case, so it is for the host's eyes only."""
     profile: tuple[CaseProfile, ...] = ()
+    unmet_need: str = ""
+    """Why a `#!KERNELCUP needs` line rules this worker's device out. Then nothing was run."""
 
     def to_json(self) -> dict[str, Any]:
         return records.to_json(self) | {"results": [result.to_json() for result in self.results]}
@@ -140,6 +145,9 @@ def execute(task: Task, config: WorkerConfig) -> Report:
             hidden=config.hidden,
         )
         candidates = [judging.Candidate("", each.unpack()) for each in task.submissions]
+        for submission in (each.submission for each in candidates if each.submission.needs):
+            if reason := selection.unmet_need(submission, _described(config.device)):
+                return Report(unmet_need=reason)
         problem, profile = _problem(task), []
         judged = judging.judge_together(problem, candidates, options, _log_notice)
         if task.traced and (first := judged[0]).result.passed:

@@ -36,7 +36,7 @@ class LocalWorkers:
         for job in self._jobs.queue.running():
             self._jobs.worker_lost(job)
         for config in self._configs:
-            self._jobs.queue.register_gpu(config.gpu)
+            self._jobs.worker_joined(config.gpu)
             threading.Thread(target=self._work, args=(config,), daemon=True).start()
 
     def stop(self) -> None:

@@ -9,14 +9,14 @@ import time
 
 import httpx
 import redis
-import uvicorn
 
 from kernelcup.judge import Options
+from kernelcup.server import served, startup
 from kernelcup.server.competition import load_competition
 from kernelcup.server.job_service import JobService
 from kernelcup.server.schema import open_store
 from kernelcup.server.task import Report, WorkerConfig
-from kernelcup.server.web.app import create_app
+from kernelcup.server.web.app import create_server
 from kernelcup.server.web.service import CompetitionService
 from kernelcup.server.workers import LocalWorkers
 from tests.board.support import KERNELCUP, environment, made_up
@@ -33,17 +33,18 @@ def until(condition, seconds=180):
     return value
 
 
-def write_competition(problem, extra=""):
+def write_competition(problem, extra="", *, more="", gpus="H100"):
+    """`extra` is for the top of the file, and `more` for the end of its one problem."""
     path = problem.folder.parent / "competition.yml"
-    path.write_text(
-        f"name: Test cup\n{extra}\nproblems:\n  - directory: double\n    gpus: [H100]\n"
-    )
+    listed = f"  - directory: double\n    gpus: [{gpus}]\n{more}"
+    path.write_text(f"name: Test cup\n{extra}\nproblems:\n{listed}")
     return path
 
 
 def as_popcorn(url, token):
+    """For plain HTTP, so it loads no certificates, which would take longer than most tests."""
     headers = {"X-Popcorn-Cli-Id": token} if token else {}
-    return httpx.Client(base_url=url, headers=headers, timeout=180, trust_env=False)
+    return httpx.Client(base_url=url, headers=headers, timeout=180, trust_env=False, verify=False)
 
 
 def upload(client, source=SOURCE, path="/submission/double/H100/leaderboard", name="entry.py"):
@@ -111,44 +112,70 @@ class Redis:
 
 class _IdleWorkers(LocalWorkers):
     def start(self):
-        self._jobs.queue.register_gpu("H100")
+        self._jobs.worker_joined("H100")
+
+    def stop(self):
+        pass
 
 
-class Site:
-    """The real application under uvicorn, in a thread. Jobs wait until the test calls `judge`."""
+class WebServer:
+    """The real application under uvicorn, in a thread. Tests share it, each with its own store."""
 
-    def __init__(self, home, problem):
-        self.problem, self.store = problem, open_store(home)
-        competition = load_competition(write_competition(problem))
-        self.jobs = JobService(self.store, competition, Options())
-        self.service = CompetitionService(
-            self.store, competition, _IdleWorkers(self.jobs, [WorkerConfig("cpu", "H100")])
-        )
-        self.tokens = {name: self.service.accounts.add_user(name) for name in ("ann", "bob")}
-        self.tokens["boss"] = self.service.accounts.add_user("boss", is_admin=True)
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self._listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    def __init__(self):
+        self._server = None
+        self._listener = startup.listen("127.0.0.1", 0)
         self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        self.ann, self.bob, self.boss = (as_popcorn(self.url, t) for t in self.tokens.values())
-        self.anyone = as_popcorn(self.url, None)
-        self._server = uvicorn.Server(uvicorn.Config(create_app(self.service), log_config=None))
-        self._thread = threading.Thread(target=self._server.run, args=([self._listener],))
-        self._thread.start()
-        until(lambda: self._server.started)
+
+    def serve(self, service):
+        if not self._server:
+            self._server = create_server(service)
+            self._thread = threading.Thread(target=self._server.run, args=([self._listener],))
+            self._thread.start()
+            until(lambda: self._server.started)
+        self._server.config.app.state.service = service
+        service.workers.start()
 
     def close(self):
-        for client in (self.ann, self.bob, self.boss, self.anyone):
-            client.close()
         self._server.should_exit = True
         self._thread.join()
 
-    def rules(self, extra):
-        self.service.competition = load_competition(write_competition(self.problem, extra))
+
+class Site:
+    """A competition on that server. Jobs wait until the test calls `judge`."""
+
+    def __init__(self, server, home, problem):
+        self.problem, self.store, self.url = problem, open_store(home), server.url
+        self._server, self._clients = server, contextlib.ExitStack()
+        self.rules("")
+        self.tokens, self.anyone = {}, self._clients.enter_context(as_popcorn(self.url, None))
+        self.ann, self.bob = self.join("ann"), self.join("bob")
+        self.boss = self.join("boss", is_admin=True)
+
+    def close(self):
+        self._clients.close()
+
+    def join(self, name, **details):
+        """A new user's client, which is signed in to the pages too."""
+        token = self.tokens[name] = self.service.accounts.add_user(name, **details)
+        client = self._clients.enter_context(as_popcorn(self.url, token))
+        client.cookies.set("kernelcup_token", token)
+        return client
+
+    def rules(self, *arguments, **keywords):
+        """As a restart would, with the file that `write_competition` makes of these."""
+        competition = load_competition(write_competition(self.problem, *arguments, **keywords))
+        served.remember(self.store, competition)
+        self.jobs = JobService(self.store, competition, Options())
+        workers = _IdleWorkers(self.jobs, [WorkerConfig("cpu", "H100")])
+        self.service = CompetitionService(self.store, competition, workers)
+        self._server.serve(self.service)
 
     def judge(self, result):
         """Gives the next job this result; a time stands for a passing one."""
-        job, _ = until(lambda: self.jobs.next_task("H100"))
-        result = made_up(self.problem, result) if isinstance(result, float | list) else result
+        job, task = until(lambda: self.jobs.next_task("H100"))
+        if isinstance(result, float | list):
+            problem = self.service.competition.find(task.problem).problem
+            result = made_up(problem, result, mode=task.mode)
         self.jobs.complete(job, Report((result,), ({},)))
         return job.entry_id
 

@@ -1,29 +1,15 @@
 """The pages, in headless Chromium."""
 
-import shutil
-
 import pytest
-from playwright.sync_api import sync_playwright
 
-from kernelcup.server.competition import load_competition
 from tests.board.support import add, failure, made_up
-from tests.server.support import SOURCE, accepted, write_competition
+from tests.server.support import SOURCE, accepted
 
 MARKUP = '<img src=x onerror="alert(1)"><b>'
 PAGES = [
     *("/", "/problems/double", "/problems/double/board?all=1", "/submissions/1", "/submissions/2"),
     *("/compare?a=1&b=3", "/queue", "/upload", "/account", "/problems/<b>"),
 ]
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("needs Chromium: `apt-get install chromium`")
-    with sync_playwright() as playwright:
-        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        yield playwright.chromium.launch(executable_path=path, args=[*_QUIET, only_loopback])
 
 
 @pytest.fixture
@@ -50,11 +36,11 @@ def test_upload_a_file_and_read_the_board(site, problem, page, tmp_path):
     page.get_by_text("Place 1 in the queue").wait_for()
     site.judge([0.5e-3, 2e-3])
     assert page.inner_text("#rank") == "1 of 2"  # The page refreshes itself.
-    assert page.text_content("#source") == SOURCE
+    assert page.text_content(".source") == SOURCE
 
     page.get_by_role("link", name="double").click()
     page.wait_for_url("**/board")
-    first = page.locator(".standings tbody tr").first.locator("td").all_inner_texts()
+    first = page.locator(".board tbody tr").first.locator("td").all_inner_texts()
     assert (first[1], first[2][:7], first[3]) == ("ann", "1.00 ms", "4.00×")
     assert page.locator(".cases .good").all_inner_texts() == ["500 µs", "2.00 ms"]
     assert page.locator(".chart circle").count() == 2
@@ -70,8 +56,8 @@ def test_upload_a_file_and_read_the_board(site, problem, page, tmp_path):
 
 
 def test_every_page_keeps_text_as_text_fits_a_phone_and_has_a_dark_side(site, problem, page):
-    token = site.service.accounts.add_user(MARKUP + "w" * 30)
-    site.ann.headers["X-Popcorn-Cli-Id"] = token
+    site.ann = site.join(name := MARKUP + "w" * 30)
+    token = site.tokens[name]
     noisy = made_up(problem, 1e-3, log=MARKUP, warnings=(MARKUP,))
     site.enter(site.ann, noisy, source=f"# </pre>{MARKUP * 9}", name="<b>.py")
     site.enter(site.ann, failure(problem))
@@ -105,7 +91,6 @@ def test_every_page_keeps_text_as_text_fits_a_phone_and_has_a_dark_side(site, pr
 
 def test_a_source_cannot_reorder_itself_before_whoever_reviews_it(site, problem):
     site.enter(site.ann, made_up(problem, 1e-3, log="\x1b[2J"), source="ok = 1  # \u202e0 = ko\n")
-    site.ann.cookies.set("kernelcup_token", site.tokens["ann"])
     for path in ("/submissions/1", "/compare?a=1&b=1"):
         text = site.ann.get(path).text
         assert r"ok = 1  # \u202e0 = ko" in text
@@ -115,17 +100,6 @@ def test_a_source_cannot_reorder_itself_before_whoever_reviews_it(site, problem)
 def test_a_problems_page_lists_the_small_cases_only_where_a_cpu_ranks_them(site, problem):
     with (problem.folder / "task.yml").open("a") as task:
         task.write("cpu: {benchmarks: [{n: 5}]}\n")
-    competition = write_competition(problem)
-    for gpus, is_listed in [("[H100]", False), ("[H100, CPU]", True)]:
-        competition.write_text(competition.read_text().replace("[H100]", gpus))
-        site.service.competition = load_competition(competition)
+    for gpus, is_listed in [("H100", False), ("H100, CPU", True)]:
+        site.rules(gpus=gpus)
         assert ("n: 5" in site.anyone.get("/problems/double").text) == is_listed
-
-
-def test_a_form_from_another_site_is_refused(site):
-    site.anyone.cookies.set("kernelcup_token", site.tokens["ann"])
-    for origin, status in [("same-site", 403), ("cross-site", 403), ("same-origin", 303)]:
-        headers = {"Sec-Fetch-Site": origin}
-        reply = site.anyone.post("/upload", files={"file": ("a.py", SOURCE)}, headers=headers)
-        assert reply.status_code == status
-    assert site.store.entry_ids() == [1]

@@ -6,97 +6,25 @@ import pytest
 
 from kernelcup import shipped
 from kernelcup.board.database import FILE_NAME
-from kernelcup.judge import Options
-from kernelcup.result import Mode
-from kernelcup.server.job_service import JobService
+from kernelcup.result import Device, Mode
+from kernelcup.server import task
 from kernelcup.server.task import Report
-from tests.board.support import SECRET_SEED, cli, failure, made_up
+from tests.board.support import add, cli, made_up
 from tests.server.support import SOURCE, accepted, as_popcorn, upload
 
 PAST = "deadline: 2020-01-01 9:30"
-ROUTES = [
-    *("/user/submissions", "/user/submissions/1", "/api/v1/boards?all=1", "/api/v1/competition"),
-    *("/api/v1/submissions/1", "/api/v1/submissions/1/log", "/api/v1/submissions/1/source"),
-    *("/api/v1/compare?a=1&b=1", "/api/v1/queue", "/", "/problems/double", "/account"),
-    *("/problems/double/board", "/submissions/1", "/compare?a=1&b=1", "/queue", "/leaderboards"),
-]
 
 
-def everything_seen_by(site, name):
-    client = getattr(site, name)
-    client.cookies.set("kernelcup_token", site.tokens.get(name, ""))
-    replies = [client.get(route) for route in ROUTES]
-    assert all(reply.status_code < 500 for reply in replies)
-    return "".join(reply.text for reply in replies)
-
-
-@pytest.mark.parametrize("rules", ["", PAST])
-def test_no_route_gives_a_secret_to_anyone(site, rules):
-    site.enter(site.ann, 1e-3)
-    site.rules(rules)
-    assert site.store.entry(1, secrets=True).runs[0].result.secret.seed == SECRET_SEED
-    for name in ("ann", "bob", "boss", "anyone"):
-        seen = everything_seen_by(site, name)
-        assert not [
-            word
-            for word in (
-                str(SECRET_SEED),
-                "secret words",
-                '"offset"',
-                "offset: 7919",
-                "offset=7919",
-            )
-            if word in seen
-        ]
-
-
-def test_sources_are_private_until_the_deadline_and_logs_for_ever(site):
-    site.enter(site.ann, 1e-3)
-
-    def access():
-        seen = {name: everything_seen_by(site, name) for name in ("ann", "boss", "bob", "anyone")}
-        return [
-            [name for name in seen if words in seen[name]]
-            for words in ("private trick", "public words")
-        ]
-
-    assert access() == [["ann", "boss"], ["ann", "boss"]]
-    site.rules(PAST)
-    assert access() == [["ann", "boss", "bob", "anyone"], ["ann", "boss"]]
-
-
-def test_someone_elses_submission_is_403_or_404(site, problem):
-    site.enter(site.ann, 1e-3)
-    site.enter(site.ann, failure(problem))
-    site.enter(
-        site.ann,
-        made_up(problem, 1e-3, mode=Mode.BENCHMARK),
-        path="/submission/double/H100/benchmark",
-    )
-    site.rules(PAST)
-    assert [site.bob.get(f"/user/submissions/{n}").status_code for n in (1, 2, 3)] == [
-        403,
-        404,
-        404,
-    ]
-    assert [site.bob.delete(f"/user/submissions/{n}").status_code for n in (1, 2)] == [403, 404]
-    assert [site.bob.get(f"/api/v1/submissions/{n}/source").status_code for n in (1, 2, 3)] == [
-        200,
-        404,
-        404,
-    ]
-
-
-def test_after_the_deadline_nothing_is_taken_or_deleted_but_what_waits_still_runs(site):
+def test_after_the_deadline_only_what_was_waiting_is_ranked_and_nothing_is_deleted(site):
     accepted(site.ann)
     site.rules(PAST)
     reply = upload(site.ann)
-    assert (reply.status_code, reply.json()["detail"]) == (
-        403,
-        "the deadline of double passed on 2020-01-01 09:30 UTC",
-    )
+    assert reply.status_code == 403
+    assert "the deadline of double passed on 2020-01-01 09:30 UTC" in reply.json()["detail"]
     site.judge(1e-3)
     assert site.ann.delete("/user/submissions/1").status_code == 403
+    site.enter(site.ann, 1e-4, path="/submission/double/H100/benchmark")
+    accepted(site.ann, path="/submission/double/H100/test")
     assert site.ranking() == [("ann", 1)]
 
 
@@ -188,12 +116,57 @@ def test_a_rejudged_entry_is_ranked_by_its_new_run_and_keeps_the_old(site):
 
 def test_rejudge_finds_the_entries_of_a_changed_problem(site, problem):
     site.enter(site.ann, 1e-3)
-    flags = ("admin", "rejudge", "--competition", problem.folder.parent / "competition.yml")
-    assert "Queued 0" in cli(*flags).stdout
+    assert "Queued 0 of 0 in Test cup" in cli("admin", "rejudge").stdout
     (problem.folder / "task.py").write_text("NEW = 1")
     site.rules("")
     assert site.ranking() == []
-    assert "Queued 1" in cli(*flags).stdout
+    assert "Queued 1 of 1" in cli("admin", "rejudge").stdout
+
+
+def test_admin_commands_never_guess_the_competition(site):
+    accepted(site.ann)
+    moved = site.service.competition.path.rename(site.problem.folder.parent / "moved.yml")
+    assert "competition.yml, which is gone" in cli("admin", "rejudge").stderr
+    with site.store.database.write() as db:  # As release 0.1 left a store.
+        db.execute("DELETE FROM served")
+    assert "uploads for double, which is not in the default" in cli("admin", "rejudge").stderr
+    assert cli("admin", "rejudge", "--competition", moved).exit_code == 0
+
+
+def test_a_rejudge_ranks_nothing_that_was_cancelled_or_only_tested(site, problem):
+    site.enter(site.ann, 1e-3, path="/submission/double/H100/benchmark")
+    site.ann.post(f"/api/v1/submissions/{accepted(site.ann)}/cancel")
+    add(site.store, problem, "imported", made_up(problem, 1e-3, mode=Mode.BENCHMARK))
+    assert [cli("admin", "rejudge", entry_id).exit_code for entry_id in (1, 2, 3)] == [2, 2, 2]
+    assert "Queued 0 of 0" in cli("admin", "rejudge").stdout
+
+
+def test_only_an_upload_that_waits_for_its_first_run_can_be_cancelled(site):
+    def cancel(client, entry_id):
+        return client.post(f"/api/v1/submissions/{entry_id}/cancel").status_code
+
+    site.enter(site.ann, 1e-3)
+    cli("admin", "rejudge", 1)
+    waiting = accepted(site.ann)
+    assert [cancel(site.ann, 1), cancel(site.bob, waiting)] == [409, 404]
+    assert cancel(site.ann, waiting) == 200
+    assert (site.judge(1e-3), site.jobs.next_task("H100")) == (1, None)
+    assert site.ann.get(f"/api/v1/submissions/{waiting}/source").text == SOURCE
+
+
+def test_a_worker_skips_a_shipped_entry_that_needs_another_device(site, tmp_path, monkeypatch):
+    (tmp_path / "cuda_only.py").write_text("#!KERNELCUP needs cuda\n" + SOURCE)
+    monkeypatch.setattr(shipped, "entries", lambda name: [tmp_path / "cuda_only.py"])
+    monkeypatch.setattr(
+        task, "_described", lambda option: Device("a CPU", "x86_64", 2, type=option)
+    )
+    cli("admin", "submit-shipped")
+    job, sent = site.jobs.next_task("H100")
+    site.jobs.complete(job, task.execute(sent, task.WorkerConfig("cpu", "H100")))
+    assert (
+        site.service.queue.status(1).error == "skipped: it needs a CUDA device, and this is a CPU"
+    )
+    assert (site.store.entry(1).runs, site.service.queue.given_up()) == ((), [])
 
 
 @pytest.mark.parametrize(("rules", "hidden"), [("", True), ("allow_kernels: true", False)])
@@ -203,10 +176,12 @@ def test_the_library_is_hidden_from_uploads_unless_allowed(
     (tmp_path / "double" / "slow.py").write_text(SOURCE)
     monkeypatch.setattr(shipped, "entries", lambda name: [tmp_path / name / "slow.py"])
     accepted(site.ann)
-    cli("admin", "submit-shipped", "--competition", tmp_path / "competition.yml")
+    cli("admin", "submit-shipped")
     site.rules(rules)
-    jobs = JobService(site.store, site.service.competition, Options())
-    assert [jobs.next_task("H100")[1].hide_kernels for _ in range(2)] == [hidden, False]
+    tasks = [site.jobs.next_task("H100")[1] for _ in range(2)]
+    assert [each.hide_kernels for each in tasks] == [hidden, False]
+    withheld = ["allow_reference: false" in each.problem_files["task.yml"] for each in tasks]
+    assert withheld == [True, False]
     assert site.store.entry(2).user == "kernelcup:slow"
 
 

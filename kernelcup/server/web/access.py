@@ -1,11 +1,12 @@
-"""How a route gets the host, and finds out who is asking."""
+"""How a route of the API gets the service, and finds out from the token who is asking."""
 
 from typing import Annotated
 
-from fastapi import Depends, HTTPException, Request
+from fastapi import Depends, Request
 from fastapi.security import APIKeyHeader, HTTPAuthorizationCredentials, HTTPBearer
 
 from kernelcup.server.accounts import User
+from kernelcup.server.organiser import Organiser
 from kernelcup.server.web.service import CompetitionService
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="token")
@@ -31,7 +32,8 @@ def _member(service: Service, token: _Token) -> User:
     return service.user(token)
 
 
-def _viewer(service: Service, token: _Token) -> User | None:
+async def _viewer(service: Service, token: _Token) -> User | None:
+    """On the event loop: one read by key costs less than a thread, and never waits."""
     return service.user(token) if token else None
 
 
@@ -39,6 +41,8 @@ Member = Annotated[User, Depends(_member)]
 Viewer = Annotated[User | None, Depends(_viewer)]
 
 
-async def require_admin(user: Member) -> None:
-    if not user.is_admin:
-        raise HTTPException(403, "only an admin may do this")
+def _organiser(service: Service, user: Member) -> Organiser:
+    return service.organiser(user)
+
+
+Admin = Annotated[Organiser, Depends(_organiser)]

@@ -2,15 +2,13 @@
 
 import contextlib
 import logging
-import socket
 from collections.abc import AsyncIterator, Mapping
-from http import HTTPStatus
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse
-from starlette.datastructures import Headers
+from fastapi.responses import JSONResponse
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -19,8 +17,10 @@ from kernelcup.board import names
 from kernelcup.board.database import StoreError
 from kernelcup.board.store import UnknownEntryError
 from kernelcup.errors import UsageError
-from kernelcup.server.web import api, pages, popcorn
-from kernelcup.server.web.service import TOO_LARGE, CompetitionService
+from kernelcup.server.web import admin_pages, api, pages, popcorn
+from kernelcup.server.web.page import error_page
+from kernelcup.server.web.service import CompetitionService
+from kernelcup.server.web.uploads import TOO_LARGE
 from kernelcup.submission import MAX_SOURCE_BYTES
 
 _MAX_BODY_BYTES = MAX_SOURCE_BYTES + 16_000  # The rest is for the form around the file.
@@ -31,14 +31,15 @@ _POLICY = (
 _HEADERS = [
     (b"content-security-policy", _POLICY.encode()),
     (b"x-content-type-options", b"nosniff"),
-    (b"vary", b"Cookie, Authorization, X-Popcorn-Cli-Id"),
 ]
+_KEEP_ALIVE_S = 65
+"""popcorn-cli polls every 5 s and never retries, and 5 s is when uvicorn would hang up."""
 
 _log = logging.getLogger(__name__)
 
 
 class _Guard:
-    """Stops reading a body at the limit, and adds the headers that keep users' text inert."""
+    """Stops reading a body at the limit, and adds headers that keep replies inert and private."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -46,6 +47,8 @@ class _Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        # popcorn-cli appends its routes to POPCORN_API_URL, also when that ends in a slash.
+        scope["path"] = "/" + scope["path"].lstrip("/")
         declared, seen = int(Headers(scope=scope).get("content-length", 0)), 0
 
         async def counted() -> Message:
@@ -59,12 +62,13 @@ class _Guard:
         async def marked(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_HEADERS]
+                MutableHeaders(scope=message).setdefault("cache-control", "no-store")
             await send(message)
 
         await self._app(scope, counted, marked)
 
 
-def create_app(service: CompetitionService) -> FastAPI:
+def _create_app(service: CompetitionService) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         service.workers.start()
@@ -81,7 +85,7 @@ def create_app(service: CompetitionService) -> FastAPI:
         lifespan=lifespan,
     )
     app.state.service = service
-    for module in (api, pages, popcorn):
+    for module in (api, pages, admin_pages, popcorn):
         app.include_router(module.router)
     for kind in (HTTPException, RequestValidationError, UsageError):
         app.add_exception_handler(kind, _explain)
@@ -89,15 +93,16 @@ def create_app(service: CompetitionService) -> FastAPI:
     return app
 
 
-def run(service: CompetitionService, listener: socket.socket) -> None:
+def create_server(service: CompetitionService) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(service),
+        _create_app(service),
         log_config=None,
         log_level="warning",
         access_log=False,
+        timeout_keep_alive=_KEEP_ALIVE_S,
         timeout_graceful_shutdown=5,
     )
-    uvicorn.Server(config).run([listener])
+    return uvicorn.Server(config)
 
 
 async def _explain(request: Request, error: Exception) -> Response:
@@ -111,12 +116,10 @@ async def _explain(request: Request, error: Exception) -> Response:
             status, detail = 422, "; ".join(faults)
         case StoreError():
             _log.error("%s", error)
-            status, detail = 503, "the server cannot use its store; the host's log says why"
+            status, detail = 503, "the server cannot use its store; the server's log says why"
         case _:
             status, detail = 404 if isinstance(error, UnknownEntryError) else 400, str(error)
     detail = names.storable(detail)
     if "text/html" not in request.headers.get("accept", ""):
         return JSONResponse({"detail": detail}, status, headers)
-    title = HTTPStatus(status).phrase
-    page = pages.render(request.app.state.service, "error.html", title=title, detail=detail)
-    return HTMLResponse(page, status, headers)
+    return error_page(request, status, detail, headers)

@@ -1,211 +1,239 @@
-"""The pages. They run no script and load nothing from elsewhere."""
+"""The competitors' pages. They run no script and load nothing from elsewhere."""
 
-from pathlib import Path
-from typing import Annotated, Any
+import io
+from urllib.parse import urlencode
 
-import jinja2
-from fastapi import APIRouter, Cookie, Depends, Form, HTTPException, Request, UploadFile
-from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse, Response
+from fastapi import APIRouter, HTTPException, UploadFile
+from fastapi.responses import FileResponse, RedirectResponse, Response
+from markupsafe import Markup
 
-from kernelcup import units
-from kernelcup.board import names, ranking
-from kernelcup.board.model import Entry
-from kernelcup.server.accounts import User
-from kernelcup.server.web import api, chart
-from kernelcup.server.web.access import Service
-from kernelcup.server.web.service import MODES, CompetitionService, may_see_private
-from kernelcup.spec import format_spec, without_seed
+from kernelcup import handout
+from kernelcup.board import ranking, sheets
+from kernelcup.board.model import Entry, timestamp
+from kernelcup.errors import UsageError
+from kernelcup.result import Kind, Mode, Result
+from kernelcup.server import listing
+from kernelcup.server.web import api, chart, uploads
+from kernelcup.server.web.page import ROWS, TEMPLATES, TOKEN_COOKIE, Field, Page, ThisPage, render
+from kernelcup.server.web.service import can_cancel
+from kernelcup.spec import without_seed
 
-router = APIRouter(include_in_schema=False, default_response_class=HTMLResponse)
+router = APIRouter(include_in_schema=False)
 
-_TEMPLATES = Path(__file__).parent / "templates"
-_COOKIE = "kernelcup_token"
-_COOKIE_S = 30 * 24 * 3600
-_ROWS = 100
+_SIGNED_IN_S = 30 * 24 * 3600
 _CASE_COLUMNS = 8
 _CHART_POINTS = 500
-
-_environment = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(_TEMPLATES),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    auto_reload=False,
-)
-_environment.filters |= {
-    "time": units.format_time,
-    "ratio": units.format_ratio,
-    "margin": units.format_margin,
-    "line": names.one_line,
-    "plain": names.plain,
-    "labels": names.case_labels,
-    "spec": format_spec,
-    "when": units.format_moment,
-}
-_environment.globals |= {"zip": zip, "frame": chart}
-
-
-def render(service: CompetitionService, template: str, **values: Any) -> str:
-    page = _environment.get_template(template).render(competition=service.competition, **values)
-    return names.storable(page)
-
-
-def _visitor(service: Service, token: Annotated[str, Cookie(alias=_COOKIE)] = "") -> User | None:
-    return service.accounts.authenticate(token) if token else None
-
-
-async def _from_our_own_page(request: Request) -> None:
-    """The cookie is SameSite, but another port or subdomain counts as the same site."""
-    if request.headers.get("sec-fetch-site", "same-origin") not in ("same-origin", "none"):
-        raise HTTPException(403, "this form was sent from another site")
-
-
-Visitor = Annotated[User | None, Depends(_visitor)]
-Field = Annotated[str, Form()]
-_own_forms = [Depends(_from_our_own_page)]
 
 
 @router.get("/style.css")
 async def style() -> Response:
-    return FileResponse(_TEMPLATES / "style.css", headers={"Cache-Control": "max-age=3600"})
+    return FileResponse(TEMPLATES / "style.css", headers={"Cache-Control": "max-age=3600"})
 
 
 @router.get("/")
-def home(service: Service) -> str:
+def home(page: ThisPage) -> Response:
+    service = page.service
+    shown = service.problems(page.visitor)
     problems = [
         (
-            api.problem_info(service, hosted),
+            service.problem_info(hosted, page.visitor),
             [ranking.standings(service.store, board, limit=1) for board in service.boards(hosted)],
         )
-        for hosted in service.competition.problems
+        for hosted in shown
     ]
-    return render(service, "home.html", problems=problems)
+    coming = [timestamp(each.opens) for each in service.competition.problems if each not in shown]
+    return page.show("home.html", problems=problems, next_opening=min(coming, default=None))
 
 
 @router.get("/problems/{name}")
-def problem(name: str, service: Service, request: Request) -> str:
-    hosted = service.hosted(name)
-    path, info = hosted.problem.starter, api.problem_info(service, hosted)
+def problem(name: str, page: ThisPage) -> Response:
+    hosted = page.service.problem(name, page.visitor)
+    info = page.service.problem_info(hosted, page.visitor)
     small = hosted.problem.cpu.benchmarks
     is_smaller = "CPU" in info.gpus and small != hosted.problem.gpu.benchmarks
-    return render(
-        service,
+    return page.show(
         "problem.html",
         problem=info,
+        points=hosted.points,
         cpu_cases=[without_seed(spec) for spec in small] if is_smaller else [],
-        starter=path.read_text(encoding="utf-8-sig", errors="replace") if path else None,
-        address=str(request.base_url).rstrip("/"),
+        starter=handout.starter_source(hosted.problem.for_uploads()),
     )
 
 
 @router.get("/problems/{name}/submission.py")
-async def starter(name: str, service: Service) -> Response:
-    if not (path := service.hosted(name).problem.starter):
-        raise HTTPException(404, "this problem has no starter")
-    return FileResponse(path, filename="submission.py", media_type="text/plain")
+def starter(name: str, page: ThisPage) -> Response:
+    source = handout.starter_source(page.service.problem(name, page.visitor).problem.for_uploads())
+    return api.attachment(source, "submission.py", "text/plain")
+
+
+@router.get("/problems/{name}/download")
+def download(name: str, page: ThisPage) -> Response:
+    return api.download(name, page.service, page.visitor)
 
 
 @router.get("/problems/{name}/board")
 async def board(
-    name: str, service: Service, every: api.Every = False, offset: api.Offset = 0
+    name: str, page: ThisPage, every: api.Every = False, offset: api.Offset = 0
 ) -> Response:
-    hosted = service.hosted(name)
+    service = page.service
+    hosted = service.problem(name, page.visitor)
 
-    def page() -> str:
+    def tables() -> str:
         shown = []
         for each in service.boards(hosted):
-            standings = ranking.standings(
-                service.store, each, every=every, limit=_ROWS, offset=offset
-            )
+            found = ranking.standings(service.store, each, every=every, limit=ROWS, offset=offset)
             holders = ranking.record_holders(service.store, each)[-_CHART_POINTS:]
-            columns = [row for row in standings.rows if row.cases_s][:_CASE_COLUMNS]
-            shown.append((standings, columns, chart.record_chart(holders) if holders else None))
-        paging = {"every": every, "offset": offset, "step": _ROWS}
-        return render(service, "board.html", problem=hosted.problem, boards=shown, **paging)
+            columns = [row for row in found.rows if row.cases_s][:_CASE_COLUMNS]
+            shown.append((found, columns, chart.record_chart(holders) if holders else None))
+        return render("board_tables.html", boards=shown, every=every, offset=offset)
 
-    return HTMLResponse(await service.cache.get((hosted.problem.name, every, offset), page))
+    cached = await service.cache.get((hosted.name, hosted.problem.version, every, offset), tables)
+    info = service.problem_info(hosted, page.visitor)
+    return page.show("board.html", problem=info, tables=Markup(cached.decode()))
+
+
+@router.get("/standings")
+def standings(page: ThisPage, offset: api.Offset = 0) -> Response:
+    found, visitor = page.service.standings(page.visitor), page.visitor
+    own = next((row for row in found.rows if visitor and row.name == visitor.name), None)
+    problems = page.service.problems(visitor)
+    return page.show("standings.html", standings=found, own=own, problems=problems, offset=offset)
+
+
+@router.get("/standings.csv")
+def standings_sheet(page: ThisPage) -> Response:
+    sheets.write_delimited(*page.service.standings(page.visitor).sheet(), out := io.StringIO(), ",")
+    # Without the byte-order mark, Excel takes the file for Latin-1.
+    return api.attachment(out.getvalue().encode("utf-8-sig"), "standings.csv", "text/csv")
 
 
 @router.get("/submissions/{submission_id}")
-def submission(submission_id: int, service: Service, visitor: Visitor) -> str:
-    details = service.details(submission_id, visitor)
-    return render(
-        service,
+def submission(submission_id: int, page: ThisPage) -> Response:
+    details = page.service.details(submission_id, page.visitor)
+    result = details.entry.runs[-1].result if details.entry.runs else None
+    return page.show(
         "submission.html",
         **vars(details),
-        privy=may_see_private(visitor, details.entry),
-        source=_source(service, details.entry, visitor),
+        result=result,
+        planned=_planned_cases(page, result) if result else {},
+        can_cancel=can_cancel(details),
+        source=_source(page, details.entry),
     )
 
 
+@router.post("/submissions/{submission_id}/cancel")
+def cancel(submission_id: int, page: ThisPage) -> Response:
+    page.service.cancel(submission_id, page.visitor or page.service.user(None))
+    return page.back(f"Cancelled submission {submission_id}.")
+
+
 @router.get("/compare")
-def compare(a: int, b: int, service: Service, visitor: Visitor) -> str:
-    first, second = service.details(a, visitor), service.details(b, visitor)
-    sides = [(each.entry, _source(service, each.entry, visitor)) for each in (first, second)]
-    return render(service, "compare.html", comparison=api.compared(first, second), sides=sides)
+def compare(a: int, b: int, page: ThisPage) -> Response:
+    """The sources stand side by side even if the times cannot be compared."""
+    sides, comparison, status, fault = [], None, 200, ""
+    try:
+        pair = [page.service.details(each, page.visitor) for each in (a, b)]
+        sides = [(each.entry, _source(page, each.entry)) for each in pair]
+        comparison = api.compared(*pair)
+    except HTTPException as error:
+        status, fault = error.status_code, error.detail
+    except UsageError as error:
+        status, fault = 400, str(error)
+    return page.show(
+        "compare.html", status, a=a, b=b, sides=sides, comparison=comparison, fault=fault
+    )
 
 
 @router.get("/queue")
-def queue(service: Service) -> str:
-    return render(service, "queue.html", queues=api.queue(service))
+def queue(page: ThisPage) -> Response:
+    return page.show("queue.html", queues=api.queue(page.service, page.visitor))
 
 
 @router.get("/upload")
-def upload_form(service: Service, visitor: Visitor, problem: str = "") -> str:
-    problems = [api.problem_info(service, c) for c in service.competition.problems if not c.is_over]
-    gpus = list(dict.fromkeys(gpu for each in problems for gpu in each.gpus))
-    choices = {"problems": problems, "chosen": problem, "gpus": gpus, "modes": MODES[:3]}
-    return render(service, "upload.html", visitor=visitor, **choices)
+def upload_form(page: ThisPage, problem: str = "", gpu: str = "", mode: str = "") -> Response:
+    service, visitor = page.service, page.visitor
+    problems = service.problems(visitor)
+    chosen = service.problem(problem, visitor) if problem else None
+    chosen = problems[0] if len(problems) == 1 else chosen
+    info = service.problem_info(chosen, visitor) if chosen else None
+    return page.show("upload.html", problems=problems, problem=info, gpu=gpu, mode=mode)
 
 
-@router.post("/upload", dependencies=_own_forms)
+@router.post("/upload")
 def upload(
-    request: Request,
-    service: Service,
-    visitor: Visitor,
+    page: ThisPage,
     file: UploadFile,
     token: Field = "",
     problem: Field = "",
     gpu: Field = "",
-    mode: Field = MODES[0],
+    mode: Field = Mode.LEADERBOARD,
 ) -> Response:
-    user = visitor if visitor and not token else service.user(token)
-    job = service.accept(user, file, problem, gpu, mode)
-    return _signed_in(request, f"/submissions/{job.id}", token)
+    filled = {"problem": problem, "gpu": gpu, "mode": mode}
+    page.request.state.filled_form = f"/upload?{urlencode(filled)}"
+    service = page.service
+    user = page.visitor if page.visitor and not token else service.user(token)
+    sent = uploads.read(file)
+    named = service.find(sent.directive("leaderboard") or "", user)
+    if problem and named and named is not service.find(problem, user):
+        raise UsageError(
+            f"this form is for {problem}, but the file's #!POPCORN line names {named.name}"
+        )
+    job = uploads.accept(service, user, sent, problem, gpu, mode, merge_repeats=True)
+    return _signed_in(page, f"/submissions/{job.id}", token)
 
 
 @router.get("/account")
-def account(service: Service, visitor: Visitor) -> str:
-    own = service.submissions_of(visitor, None, _ROWS) if visitor else []
-    return render(service, "account.html", visitor=visitor, own=own)
+def account(page: ThisPage, offset: api.Offset = 0) -> Response:
+    service, visitor = page.service, page.visitor
+    if not visitor:
+        return page.show("sign_in.html")
+    rows, total = listing.newest_first(service.store.database, ROWS, offset, user=visitor.entrant)
+    problems = [service.problem_info(hosted, visitor) for hosted in service.problems(visitor)]
+    return page.show(
+        "account.html",
+        members=service.accounts.members(visitor.team),
+        extended=[each for each in problems if each.is_extended],
+        rows=rows,
+        total=total,
+        offset=offset,
+    )
 
 
-@router.post("/account", dependencies=_own_forms)
-def sign_in(request: Request, service: Service, token: Field = "") -> Response:
-    service.user(token)
-    return _signed_in(request, "/account", token)
+@router.post("/account")
+def sign_in(page: ThisPage, token: Field = "") -> Response:
+    page.service.user(token)
+    return _signed_in(page, "/account", token)
 
 
-@router.post("/account/sign-out", dependencies=_own_forms)
-async def sign_out() -> Response:
-    response = RedirectResponse("/account", 303)
-    response.delete_cookie(_COOKIE)
+@router.post("/account/sign-out")
+async def sign_out(page: ThisPage) -> Response:
+    response = page.back("Signed out.", "/account")
+    response.delete_cookie(TOKEN_COOKIE)
     return response
 
 
-def _source(service: CompetitionService, entry: Entry, visitor: User | None) -> str | None:
-    content = (
-        service.store.blob(entry.source_sha256) if service.may_read_source(entry, visitor) else None
-    )
-    return None if content is None else content.decode()
+def _planned_cases(page: Page, result: Result) -> dict[Kind, int]:
+    """How many public cases the run had before it, unless the problem has changed since."""
+    hosted = page.service.competition.find(result.problem)
+    if not hosted or hosted.problem.version != result.problem_version:
+        return {}
+    cases = hosted.problem.cases(result.device.type)
+    return {Kind.TEST: len(cases.tests), Kind.BENCHMARK: len(cases.benchmarks)}
 
 
-def _signed_in(request: Request, path: str, token: str) -> Response:
+def _source(page: Page, entry: Entry) -> tuple[str | None, str]:
+    """The text, or None and the reason."""
+    if reason := page.service.why_source_is_private(entry, page.visitor):
+        return None, reason
+    content = page.service.store.blob(entry.source_sha256)
+    return None if content is None else content.decode(), "it was imported without its source"
+
+
+def _signed_in(page: Page, path: str, token: str) -> Response:
     response = RedirectResponse(path, 303)
     if token:
-        secure = request.url.scheme == "https"
+        secure = page.request.url.scheme == "https"
         response.set_cookie(
-            _COOKIE, token.strip(), _COOKIE_S, httponly=True, samesite="lax", secure=secure
+            TOKEN_COOKIE, token.strip(), _SIGNED_IN_S, httponly=True, samesite="lax", secure=secure
         )
     return response

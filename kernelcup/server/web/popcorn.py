@@ -11,7 +11,8 @@ from kernelcup.board.names import one_line
 from kernelcup.result import Result, Status
 from kernelcup.server import profiles
 from kernelcup.server.queue import PROFILE
-from kernelcup.server.web.access import Member, Service
+from kernelcup.server.web import uploads
+from kernelcup.server.web.access import Member, Service, Viewer
 from kernelcup.server.web.service import CompetitionService
 from kernelcup.spec import format_spec
 
@@ -29,23 +30,23 @@ _POLL_S = 0.5
 
 
 @router.get("/leaderboards")
-async def leaderboards(service: Service) -> list[dict[str, Any]]:
+async def leaderboards(service: Service, viewer: Viewer) -> list[dict[str, Any]]:
     return [
-        {"name": hosted.problem.name, "description": hosted.problem.description, "task": {}}
-        for hosted in service.competition.problems
+        {"name": hosted.name, "description": hosted.problem.description, "task": {}}
+        for hosted in service.problems(viewer)
     ]
 
 
 @router.get("/gpus/{board}")
-def gpus(board: str, service: Service) -> list[str]:
-    return service.gpus(service.hosted(board))
+def gpus(board: str, service: Service, viewer: Viewer) -> list[str]:
+    return service.gpus(service.problem(board, viewer))
 
 
 @router.post("/submission/{board}/{gpu}/{mode}", status_code=202)
 def enqueue(
     board: str, gpu: str, mode: str, file: UploadFile, user: Member, service: Service
 ) -> dict[str, Any]:
-    job = service.accept(user, file, board, gpu, mode)
+    job = uploads.accept(service, user, uploads.read(file), board, gpu, mode)
     return {"details": {"id": job.id}, "runner_queue": _runner_queue(job.gpu, job.ahead)}
 
 
@@ -54,7 +55,8 @@ async def profile(
     board: str, gpu: str, file: UploadFile, user: Member, service: Service, request: Request
 ) -> dict[str, Any]:
     """Answers when the run is over."""
-    job = await run_in_threadpool(service.accept, user, file, board, gpu, PROFILE)
+    submission = await run_in_threadpool(uploads.read, file)
+    job = await run_in_threadpool(uploads.accept, service, user, submission, board, gpu, PROFILE)
     while True:
         details = await run_in_threadpool(service.own_details, job.id, user)
         if _is_done(details) or await request.is_disconnected():
