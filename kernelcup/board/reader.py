@@ -17,6 +17,9 @@ class Reader(Protocol):
     def standings(self, problem: str | None, *, every: bool, limit: int | None) -> list[Standings]:
         """The current version's boards, one for each kind of device; with None, all problems'."""
 
+    def history(self, problem: str | None, user: str | None, limit: int) -> list[Standings]:
+        """The newest `limit` entries of each of those boards, or all for 0, oldest first."""
+
     def details(self, entry_id: int) -> Details: ...
 
     def source(self, entry: Entry) -> str: ...
@@ -35,6 +38,14 @@ class StoreReader:
                 ranking.standings(self.store, board, every=every, limit=limit)
                 for board in self.boards(problem)[0]
             ]
+
+    def history(self, problem: str | None, user: str | None, limit: int) -> list[Standings]:
+        name = user and self.store.stored_user(user)
+        return [
+            Standings(board, tuple(rows), len(rows))
+            for board in self.boards(problem)[0]
+            if (rows := ranking.history(self.store, board, name, limit or -1))
+        ]
 
     def details(self, entry_id: int) -> Details:
         with self.store.database.read():

@@ -30,6 +30,8 @@ COMMANDS = {
     "export": ("export:command", "Write out the store as JSON or as a table."),
     "import": ("export:import_", "Add another store's entries to this one."),
     "rejudge": ("rejudge:command", "Run stored entries on their problem as it is now."),
+    "fetch": ("fetch:command", "Download a problem from a competition's server."),
+    "standings": ("standings:command", "Show a competition's points and totals."),
     "serve": ("serve:command", "Host a competition."),
     "worker": ("serve:worker", "Run a server's jobs on this machine."),
     "admin": ("admin:app", "Manage a competition's users and entries."),

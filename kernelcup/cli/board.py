@@ -9,7 +9,6 @@ import typer
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from kernelcup.board import ranking
 from kernelcup.board.model import Board, Row, Standings
 from kernelcup.board.reader import Reader, StoreReader
 from kernelcup.cli import board_arguments as flags
@@ -92,16 +91,13 @@ def history(
     plot: flags.PlotFlag = None,
     version: flags.VersionFlag = None,
     timer: flags.TimerFlag = None,
+    server: flags.ServerFlag = None,
+    token: flags.TokenFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """List entries in the order of their submission, with a sparkline of their scores."""
-    reader = flags.local_reader(version=version, timer=timer)
-    name = user and reader.store.stored_user(user)
-    histories = [
-        (board, rows)
-        for board in reader.boards(problem)[0]
-        if (rows := ranking.history(reader.store, board, name, limit or -1))
-    ]
+    reader = flags.open_reader(server, token, version=version, timer=timer)
+    histories = [(each.board, list(each.rows)) for each in reader.history(problem, user, limit)]
     if plot:
         from kernelcup.board.plots import plot_history
 
@@ -117,7 +113,7 @@ def history(
         Group(
             *_spaced(views or [Text("No entries.")]),
             *_older_results(reader, problem),
-            *_other_store(),
+            *([] if server else _other_store()),
         )
     )
 

@@ -23,6 +23,7 @@ from kernelcup.entries.judging import Candidate
 from kernelcup.entries.selection import Work
 from kernelcup.errors import UsageError
 from kernelcup.judge import Limits, Progress, Sampling
+from kernelcup.result import Mode
 from kernelcup.submission import Submission
 
 if TYPE_CHECKING:
@@ -47,6 +48,9 @@ def command(
     gpu: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which of the server's GPUs.")
     ] = None,
+    mode: Annotated[
+        Mode, typer.Option(case_sensitive=False, help="On a server. Only leaderboard is ranked.")
+    ] = Mode.LEADERBOARD,
     device: arguments.DeviceFlag = "auto",
     sandbox: flags.SandboxFlag = True,
     as_json: arguments.JsonFlag = False,
@@ -70,7 +74,9 @@ def command(
         if not submissions:
             raise UsageError("name a file to send to the server")
         reader = remote = RemoteReader(server, token)
-        outcomes = _on_server(remote, submissions, problem, gpu)
+        outcomes = _on_server(remote, submissions, problem, gpu, mode)
+    elif mode is not Mode.LEADERBOARD:
+        raise UsageError(f"--mode {mode} needs --server; here, use `kernelcup eval --mode {mode}`")
     else:
         store = Store(default_home())
         if submissions:
@@ -108,10 +114,14 @@ def _grouped(store: Store, submissions: list[Submission], flag: str | None, user
 
 
 def _on_server(
-    remote: "RemoteReader", submissions: list[Submission], flag: str | None, gpu: str | None
+    remote: "RemoteReader",
+    submissions: list[Submission],
+    flag: str | None,
+    gpu: str | None,
+    mode: Mode,
 ) -> Iterator[Details]:
     for submission in submissions:
-        yield _wait(remote, remote.upload(submission, flag, gpu))
+        yield _wait(remote, remote.upload(submission, flag, gpu, mode))
 
 
 def _wait(remote: "RemoteReader", job: JobStatus) -> Details:

@@ -11,6 +11,8 @@ import yaml
 from kernelcup import records
 from kernelcup.board.model import Details, Entry, JobStatus, Standings
 from kernelcup.errors import UsageError
+from kernelcup.server.info import CompetitionInfo, ProblemInfo
+from kernelcup.server.standings import OverallStandings
 from kernelcup.submission import Submission
 
 PAGE = 1000
@@ -54,9 +56,28 @@ class RemoteReader:
     def source(self, entry: Entry) -> str:
         return self._request("GET", f"submissions/{entry.id}/source").text
 
-    def upload(self, submission: Submission, problem: str | None, gpu: str | None) -> JobStatus:
-        """What is left as None, the server takes from the file's `#!POPCORN` lines."""
-        given = {"problem": problem and _board_name(problem), "gpu": gpu}
+    def history(self, problem: str | None, user: str | None, limit: int) -> list[Standings]:
+        query = {"problem": _board_name(problem) if problem else "", "user": user or ""}
+        reply = self._json("GET", "history", params=query | {"limit": limit})
+        return list(records.from_json(tuple[Standings, ...], reply, "history"))
+
+    def competition(self) -> CompetitionInfo:
+        return records.from_json(CompetitionInfo, self._json("GET", "competition"))
+
+    def problem(self, name: str) -> ProblemInfo:
+        return records.from_json(ProblemInfo, self._json("GET", f"problems/{quote(name, safe='')}"))
+
+    def overall_standings(self) -> OverallStandings:
+        return records.from_json(OverallStandings, self._json("GET", "standings"))
+
+    def download(self, problem: str) -> bytes:
+        return self._request("GET", f"problems/{quote(problem, safe='')}/download").content
+
+    def upload(
+        self, submission: Submission, problem: str | None, gpu: str | None, mode: str
+    ) -> JobStatus:
+        """Without `problem` or `gpu`, the file's `#!POPCORN` lines decide."""
+        given = {"problem": problem and _board_name(problem), "gpu": gpu, "mode": mode}
         fields = {key: value for key, value in given.items() if value}
         files = {"file": (submission.name, submission.source.encode())}
         reply = self._json("POST", "submissions", data=fields, files=files)

@@ -33,7 +33,28 @@ def test_a_failure_exits_1_with_its_diagnosis(site, tmp_path, problem):
     assert found["secret"] is None
 
 
-def test_board_show_and_compare_give_what_they_give_on_the_store(site, problem, monkeypatch):
+def test_submit_takes_a_mode_for_a_server_only(site, tmp_path):
+    outcome = submit(site, tmp_path, 1e-3, "--mode", "benchmark")
+    assert (outcome.exit_code, site.ranking()) == (0, [])
+    assert "it is not ranked" in outcome.stdout
+    assert "needs --server" in cli("submit", tmp_path / "mine.py", "--mode", "test").stderr
+
+
+def test_problems_lists_a_servers_with_the_askers_deadline(site, problem):
+    site.rules("deadline: 2020-01-01")
+    cli("admin", "extend", "ann", "double", "2999-01-01 9:30")
+    flags = ("problems", "--server", site.url)
+    assert "2020-01-01 00:00, passed" in cli(*flags).stdout
+    described = cli(*flags, "DOUBLE", "--token", site.tokens["ann"]).stdout
+    for words in ("2999-01-01 09:30, extended", "Double a <b>vector", problem.version):
+        assert words in described
+    assert [each["gpus"] for each in json.loads(cli(*flags, "--json").stdout)] == [["H100"]]
+    assert "there are: double" in cli(*flags, "triple").stderr
+
+
+def test_board_history_show_and_compare_give_what_they_give_on_the_store(
+    site, problem, monkeypatch
+):
     for index in range(5):
         add(site.store, problem, f"user{index}", 1e-3 * (1 + index))
     monkeypatch.setattr(remote, "PAGE", 2)
@@ -43,6 +64,8 @@ def test_board_show_and_compare_give_what_they_give_on_the_store(site, problem, 
         ["board", "--limit", 3],
         ["board", "--all"],
         ["compare", 1, 2],
+        ["history", "double", "--limit", 2],
+        ["history", "--user", "USER3"],
     ):
         here = cli(*command, "--json").stdout
         assert json.loads(here)

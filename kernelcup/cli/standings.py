@@ -1,0 +1,65 @@
+"""`kernelcup standings`."""
+
+import enum
+import sys
+from typing import Annotated
+
+import typer
+
+from kernelcup import records
+from kernelcup.board import sheets
+from kernelcup.board.database import default_home
+from kernelcup.cli import board_arguments as flags
+from kernelcup.cli.arguments import JsonFlag
+from kernelcup.cli.board_tables import cell, new_table
+from kernelcup.cli.serve import CompetitionFlag
+from kernelcup.cli.terminal import console, print_json
+from kernelcup.errors import UsageError
+from kernelcup.server import served, standings
+from kernelcup.server.schema import existing_store
+
+
+class Format(enum.StrEnum):
+    TABLE = "table"
+    CSV = "csv"
+    JSON = "json"
+
+
+def command(
+    form: Annotated[Format, typer.Option("--format", "-f", case_sensitive=False)] = Format.TABLE,
+    competition: CompetitionFlag = None,
+    server: flags.ServerFlag = None,
+    token: flags.TokenFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Show everyone on the roster, with their points on each problem and in total."""
+    if server and competition:
+        raise UsageError("--server does not go with --competition")
+    if server:
+        from kernelcup.server.client import RemoteReader
+
+        found = RemoteReader(server, token).overall_standings()
+    else:
+        store = existing_store(default_home())
+        found = standings.overall(store, served.competition_of(store, competition).problems)
+    if as_json or form is Format.JSON:
+        print_json(records.to_json(found))
+    elif form is Format.CSV:
+        sheets.write_delimited(*found.sheet(), sys.stdout, ",")
+    elif found.rows:
+        _print_table(found)
+    else:
+        console().print("Nobody is in the standings yet.")
+    for warning in found.warnings:
+        console(stderr=True).print(cell(f"warning: {warning}", "yellow"), soft_wrap=True)
+
+
+def _print_table(found: standings.OverallStandings) -> None:
+    teams = ["team"] if any(row.team for row in found.rows) else []
+    table = new_table(">#", "name", *teams, *(f">{name}" for name in found.problems), ">total")
+    for row in found.rows:
+        awards = map(row.awards.get, found.problems)
+        points = [standings.format_points(award.points) if award else "-" for award in awards]
+        words = [str(row.place or "-"), row.name, *([row.team] if teams else []), *points]
+        table.add_row(*map(cell, words), cell(standings.format_points(row.total), "bold"))
+    console().print(table)
