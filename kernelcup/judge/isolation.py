@@ -4,7 +4,6 @@ import contextlib
 import importlib.util
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelcup import records, shipped
+from kernelcup.judge import host
 from kernelcup.judge.cgroup import Cgroup
 from kernelcup.judge.interpreter import python_command
 from kernelcup.judge.options import Limits, Options
@@ -25,11 +25,6 @@ _SYSTEM = (
     *("/etc/localtime", "/etc/os-release"),
 )
 _DEVICES = ("null", "zero", "full", "random", "urandom")
-_KEPT_VARIABLES = (
-    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH"),
-    *("CC", "CXX", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST", "TRITON_INTERPRET", "TRITON_LIBCUDA_PATH"),
-    *("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"),
-)
 _NEEDED_PACKAGES = ("torch", "triton", "numpy", "psutil")
 
 
@@ -149,13 +144,10 @@ def _shown() -> list[Path]:
     while executable.is_symlink():
         executable = executable.parent / executable.readlink()
         paths.append(executable)
-    for name in ("CUDA_HOME", "CUDA_PATH", "LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH"):
-        paths += [Path(part) for part in os.environ.get(name, "").split(":") if part[:1] == "/"]
-    if nvcc := shutil.which("nvcc"):
-        paths.append(Path(nvcc).resolve().parents[1])
+    paths += host.toolchain_paths()
     # A careless LD_LIBRARY_PATH must not open up a whole home, or other runs' folders.
-    private = (Path.home(), Path(tempfile.gettempdir()))
-    return [path for path in paths if not any(each.is_relative_to(path) for each in private)]
+    private = [path.resolve() for path in (Path.home(), Path(tempfile.gettempdir()))]
+    return [p for p in paths if not any(each.is_relative_to(p.resolve()) for each in private)]
 
 
 def _hidden(options: Options) -> list[Path]:
@@ -166,24 +158,16 @@ def _hidden(options: Options) -> list[Path]:
 
 
 def _devices() -> list[Path]:
-    paths = [Path("/dev", name) for name in _DEVICES]
-    if os.environ.get("CUDA_VISIBLE_DEVICES") == "" or not Path("/dev/nvidiactl").exists():
-        return paths
-    if not Path("/dev/nvidia-uvm").exists():  # The first use of CUDA after a boot creates it.
-        from kernelcup.runner.driver import cu
-
-        cu.cuInit(0)
-    return [*paths, *Path("/dev").glob("nvidia*")]
+    return [*(Path("/dev", name) for name in _DEVICES), *host.gpu_devices()]
 
 
 def environment() -> dict[str, str]:
     """All that a sandbox gets of this process's variables."""
-    shown = _shown()
-    programs = [str(Path(sys.executable).parent), *os.environ.get("PATH", os.defpath).split(":")]
-    reachable = [part for part in programs if any(map(Path(part).is_relative_to, shown))]
+    shown = [*_shown(), *([ninja.parent] if (ninja := host.ninja()) else [])]
+    reachable = [p for p in host.program_folders() if any(map(Path(p).is_relative_to, shown))]
     outside_prefix = [path for path in _package_folders() if not path.is_relative_to(sys.prefix)]
     return {
-        **{name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ},
+        **host.variables(),
         "PATH": ":".join(reachable),
         "PYTHONPATH": ":".join(map(str, outside_prefix)),
         "USER": "runner",

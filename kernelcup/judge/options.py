@@ -27,7 +27,7 @@ class Limits:
     """Processes and threads."""
     file_mb: int = 1024
     log_mb: float = 16
-    output_mb: float = 8192
+    output_mb: float = 16_384
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

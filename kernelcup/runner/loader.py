@@ -2,6 +2,7 @@
 
 import errno
 import importlib.util
+import os
 import sys
 import traceback
 import types
@@ -30,6 +31,8 @@ class _HideLibrary:
 
 def load_kernel(path: Path, hide_library: bool, snapshot: Path | None) -> Callable[[Any], Any]:
     """`snapshot` is a folder whose kernels/ stands in for the installed library."""
+    # pip puts ninja, which `load_inline` runs, beside a Python that may not be on the PATH.
+    os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{Path(sys.executable).parent}"
     if hide_library:
         sys.meta_path.insert(0, _HideLibrary)
     if snapshot:

@@ -8,6 +8,7 @@ import json
 import os
 import resource
 import signal
+import stat
 import struct
 import sys
 import traceback
@@ -139,7 +140,7 @@ class _Supervisor:
         # Outside its own root, another user might not reach Python's folder.
         if self._owner != os.getuid() and "mount namespace" in self._features:
             os.fchown(1, self._owner, self._owner)  # So that /dev/stdout can be opened.
-            os.setgroups([])
+            os.setgroups(_device_groups(self._policy))
             os.setresgid(*[self._owner] * 3)
             os.setresuid(*[self._owner] * 3)
             linux.prctl(linux.PR_SET_DUMPABLE, 1)
@@ -163,6 +164,13 @@ class _Supervisor:
             limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
             resource.setrlimit(kind, (limit, limit))
         self._features.append("resource limits")
+
+
+def _device_groups(policy: Policy) -> list[int]:
+    """ROCm's devices are open only to a group such as `render`. Root's group is never given."""
+    devices = (Path(device).stat() for device in policy.devices)
+    groups = {device.st_gid for device in devices if not device.st_mode & stat.S_IWOTH}
+    return [group for group in groups if group and _is_mapped(group, "gid_map")]
 
 
 def _enter_user_namespace() -> bool:
@@ -190,9 +198,9 @@ def _drop_capabilities() -> None:
     linux.call("capset", header, bytes(24))
 
 
-def _is_mapped(user: int) -> bool:
-    lines = Path("/proc/self/uid_map").read_text().splitlines()
-    return any(0 <= user - int(first) < int(count) for first, _, count in map(str.split, lines))
+def _is_mapped(number: int, table: str = "uid_map") -> bool:
+    lines = Path("/proc/self", table).read_text().splitlines()
+    return any(0 <= number - int(first) < int(count) for first, _, count in map(str.split, lines))
 
 
 def protect_executable() -> None:
