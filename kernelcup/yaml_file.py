@@ -109,8 +109,13 @@ def parse_yaml(text: str | bytes) -> Any:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         assert error.problem_mark
-        line = min(error.problem_mark.line + 1, len(text.splitlines()))  # The end is past the last.
-        raise UsageError(f"line {line}: not valid YAML ({error.problem})") from None
+        lines = (text if isinstance(text, str) else text.decode(errors="replace")).splitlines()
+        line = min(error.problem_mark.line + 1, len(lines))  # The end is past the last.
+        # A key's fault shows only at the next token. repr() shows tabs and no-break spaces.
+        start = min((error.context_mark or error.problem_mark).line + 1, line)
+        blamed = start if "key" in (error.context or "") else line
+        cause = f"not valid YAML ({error.problem}) in {lines[blamed - 1][:60]!r}"
+        raise UsageError(f"line {blamed}: {cause}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise UsageError(f"not valid YAML in UTF-8 ({str(error).splitlines()[0]})") from None
     except RecursionError:

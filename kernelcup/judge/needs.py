@@ -35,7 +35,7 @@ def unmet_need(problem: Problem, device: Device) -> str | None:
         return f"another architecture: FP4 products take sm_100 or later, not {device.arch}"
     words = {node.value for node in nodes if isinstance(node, ast.Constant)}
     if script and device.type == "cpu" and "cuda" in words and "is_available" not in attributes:
-        return 'another architecture: it makes its inputs on "cuda", and this run has no GPU'
+        return 'a GPU: it makes its inputs on "cuda"'
     return None
 
 

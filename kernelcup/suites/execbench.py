@@ -10,6 +10,7 @@ from kernelcup.errors import UsageError
 from kernelcup.suites.translation import Translation, staged_code, task_for
 
 TASK_FILE = "execbench_problem.json"
+_SOURCES = ("random", "scalar", "safetensors", "custom")
 
 
 def translate(path: Path) -> Translation:
@@ -32,6 +33,8 @@ def _translate(path: Path, definition: dict[str, Any]) -> Translation:
         if line.strip():
             record = _parse(line, f"{listed.name}, line {number},")
             workloads.append(record.get("workload", record))
+            if slip := _slip_in(workloads[-1], definition):
+                raise UsageError(f"{listed.name}, line {number}: {slip}")
     files = staged_code("execbench_task")
     for source in (each for workload in workloads for each in workload["inputs"].values()):
         if source["type"] == "safetensors" and (blob := _find_blob(listed, source["path"])):
@@ -48,6 +51,19 @@ def _translate(path: Path, definition: dict[str, Any]) -> Translation:
     cases = [{"workload": index, **each["axes"]} for index, each in enumerate(workloads)]
     description = f"{definition.get('description') or ''}\n\n```python\n{problem['reference']}\n```"
     return Translation(str(definition["name"]), path, task_for(description, cases), files)
+
+
+def _slip_in(workload: dict[str, Any], definition: dict[str, Any]) -> str | None:
+    """What would otherwise end, without a word, in a random input or a wrong shape."""
+    for name, source in workload["inputs"].items():
+        if name not in definition["inputs"]:
+            return f"the definition has no input {name!r}"
+        if source["type"] not in _SOURCES:
+            return f"the type of {name!r} is {source['type']!r}, and none of {', '.join(_SOURCES)}"
+    for name, size in workload["axes"].items():
+        if type(size) is not int or size < 0:
+            return f"the axis {name!r} must be a whole number, not {size!r}"
+    return None
 
 
 def _parse(content: bytes, what: str) -> dict[str, Any]:

@@ -44,12 +44,13 @@ def _compile(name: str, folder: Path, spec: dict[str, Any]) -> Any:
     flags: dict[str, list[str]] = {"cflags": [], "cuda_cflags": [], "ld_flags": []}
     if (options := spec.get("compile_options")) is not None:
         flags |= {"cuda_cflags": ["-O3", "--use_fast_math"], "ld_flags": ["-lcuda"]} | options
-    cutlass = os.environ.get("CUTLASS_DIR", "/usr/local/cutlass")
+    cutlass = os.environ.get("CUTLASS_DIR") or os.environ.get("CUTLASS_PATH", "/usr/local/cutlass")
     return cpp_extension.load(
         name,
         [str(path) for path in sorted(folder.rglob("*")) if path.suffix in _COMPILED],
         extra_cflags=flags["cflags"],
         extra_cuda_cflags=flags["cuda_cflags"],
-        extra_ldflags=flags["ld_flags"],
+        # The driver installs libcuda.so.1, and often no libcuda.so for -lcuda to find.
+        extra_ldflags=[*flags["ld_flags"], f"-L{cpp_extension.CUDA_HOME}/lib64/stubs"],
         extra_include_paths=[str(folder), f"{cutlass}/include", f"{cutlass}/tools/util/include"],
     )

@@ -38,10 +38,19 @@ def _sizes(module: ast.Module) -> Spec:
         for node in ast.walk(statement)
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
     )
-    sizes = {}
+    sizes: Spec = {}
     for statement in statements:
-        match statement:
-            case ast.Assign(targets, ast.Constant(int(size))):
-                names = [each.id for each in targets if isinstance(each, ast.Name)]
-                sizes |= {name: size for name in names if times[name] == 1}
+        if isinstance(statement, ast.Assign) and (size := _whole(statement.value)) is not None:
+            names = [each.id for each in statement.targets if isinstance(each, ast.Name)]
+            sizes |= {name: size for name in names if times[name] == 1}
     return {name: size for name, size in sizes.items() if name not in ("seed", "stress")}
+
+
+def _whole(node: ast.expr) -> int | None:
+    """A number, or a product such as `2048 * 2`."""
+    match node:
+        case ast.Constant(int(size)):
+            return size
+        case ast.BinOp(left, ast.Mult(), ast.Constant(int(factor))) if first := _whole(left):
+            return first * factor
+    return None

@@ -129,6 +129,8 @@ def test_a_source_may_have_windows_separators(load):
         ("tests: [{n: !!timestamp 1}]", "tag 'timestamp' is not supported"),
         ("tests: [{n: " + "9" * 5000 + "}]", "limit of 100 digits"),
         ("tests: [{n: " + "a" * 10_000 + "}]", "limit of 10,000 characters"),
+        ("tests:\n\t- {n: 1}", r"line 2: .* in '\\t- "),
+        ("lang: py\ntests:\xa0[]\n\ngpus: []", r"line 2: .* in 'tests:\\xa0"),
         ("tests: &a [*a]", "inside its own anchor"),
         ("tests: " + "[" * 5000, "nest"),
         (BILLION_VALUES, "limit of 50,000 values"),

@@ -33,7 +33,7 @@ class Model(nn.Module):
         return {result}
 
 rows = 4000
-width = 32768
+width = 16384 * 2
 rows, columns = 4, 0
 shape = (width,)
 
@@ -232,7 +232,7 @@ def test_files_read_the_same_however_they_were_saved(tmp_path):
         ({"a.txt": ""}, "a problem is a folder"),
         ({"a.json": "{"}, "the definition is not valid JSON"),
         ({"a.json": "{}"}, "has no key 'axes'"),
-        ({"a.json": json.dumps(DEFINITION), "workload.jsonl": "{}\n[]"}, "line 2, must be a JSON"),
+        ({"a.json": json.dumps(DEFINITION), "workload.jsonl": "[]"}, "line 1, must be a JSON"),
         ({"a.json": json.dumps(DEFINITION), "workload.jsonl": '{"inputs": 1}'}, "is malformed"),
         ({"a.json": json.dumps(DEFINITION | {"op_type": "sampling"})}, "draws samples"),
     ],
@@ -240,3 +240,16 @@ def test_files_read_the_same_however_they_were_saved(tmp_path):
 def test_a_broken_problem_names_the_cause(tmp_path, files, cause):
     with pytest.raises(ProblemError, match=cause):
         load_problem(write(tmp_path, files) / next(iter(files)))
+
+
+@pytest.mark.parametrize(
+    ("workload", "cause"),
+    [
+        ({"inputs": {"alpha": {"type": "Scalar", "value": 2}}}, "'Scalar', and none of random"),
+        ({"inputs": {"alfa": {"type": "scalar", "value": 2}}}, "has no input 'alfa'"),
+        ({"axes": {"m": "100"}}, "'m' must be a whole number"),
+    ],
+)
+def test_a_slip_in_a_workload_is_named(tmp_path, workload, cause):
+    with pytest.raises(ProblemError, match=f"line 1: .*{cause}"):
+        defined_problem(tmp_path, workload=workload)

@@ -86,7 +86,7 @@ def test_a_folder_with_their_traits_runs_unchanged(tmp_path):
         ("", "def generate_inputs(): ...", H100, "its own eval script"),
         ("", DOUBLE + "    torch._scaled_mm, torch.float4_e2m1fn_x2", H100, "another architecture"),
         ("", DOUBLE + "    torch._scaled_mm, torch.float4_e2m1fn_x2", B200, None),
-        ("", DOUBLE + "    DEVICE = 'cuda'", CPU, "this run has no GPU"),
+        ("", DOUBLE + "    DEVICE = 'cuda'", CPU, "needs a GPU"),
         ("", DOUBLE + "    'cuda' if torch.cuda.is_available() else 'cpu'", CPU, None),
         ("", DOUBLE + "    try: import no_such_package\n    except ImportError: pass", CPU, None),
     ],
