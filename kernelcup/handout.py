@@ -27,7 +27,7 @@ def custom_kernel(data):
     raise NotImplementedError
 '''
 _BOARD_LINE = re.compile(r"(?im)^[ \t]*#[ \t]*!POPCORN[ \t]+leaderboards?[ \t].*\n?")
-_FOLDER_LINE = re.compile(r"(?im)^#[ \t]*!KERNELCUP[ \t]+problem[ \t]+(.+)\n?")
+_FOLDER_LINE = re.compile(r"(?im)^(?:#|//)[ \t]*!KERNELCUP[ \t]+problem[ \t]+(.+)\n?")
 
 
 def starter_source(problem: Problem, folder: str = "") -> str:
@@ -36,9 +36,13 @@ def starter_source(problem: Problem, folder: str = "") -> str:
         source = Submission.read(problem.starter).source
     else:
         source = _EMPTY_STARTER if problem.allow_reference is False else _REFERENCE_STARTER
-    board = "" if re.search(r"\s", problem.name) else f"#!POPCORN leaderboard {problem.name}\n"
-    place = f"#!KERNELCUP problem {folder}\n" if folder else ""
-    return board + place + _FOLDER_LINE.sub("", _BOARD_LINE.sub("", source))
+    return directives(problem, folder) + _FOLDER_LINE.sub("", _BOARD_LINE.sub("", source))
+
+
+def directives(problem: Problem, folder: str, comment: str = "#") -> str:
+    board = f"{comment}!POPCORN leaderboard {problem.name}\n"
+    place = f"{comment}!KERNELCUP problem {folder}\n"
+    return ("" if re.search(r"\s", problem.name) else board) + (place if folder else "")
 
 
 def named_problem(submission: Submission) -> str | None:

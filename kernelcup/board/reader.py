@@ -24,6 +24,8 @@ class Reader(Protocol):
 
     def source(self, entry: Entry) -> str: ...
 
+    def file(self, entry: Entry, path: str) -> bytes: ...
+
 
 class StoreReader:
     def __init__(
@@ -54,6 +56,9 @@ class StoreReader:
 
     def source(self, entry: Entry) -> str:
         return self.store.source(entry)
+
+    def file(self, entry: Entry, path: str) -> bytes:
+        return self.store.file(entry, path)
 
     def boards(self, wanted: str | None) -> tuple[list[Board], list[Board]]:
         """The boards of the version in force, and those of other versions or timers."""

@@ -152,13 +152,16 @@ class Store:
 
     def delete(self, entry_id: int) -> None:
         with self.database.write() as db:
-            source = self._submission_row(db, entry_id)["source_sha256"]
+            row = self._submission_row(db, entry_id)
             self.disqualify(entry_id, "deleted")  # Takes it off its boards.
             db.execute("DELETE FROM submissions WHERE id = ?", (entry_id,))
-            db.execute(
+            db.executemany(
                 """DELETE FROM blobs WHERE sha256 = :hash AND NOT EXISTS (SELECT 1 FROM submissions
                    WHERE source_sha256 = :hash OR instr(library || files, :hash))""",
-                {"hash": source},
+                [
+                    {"hash": own}
+                    for own in (row["source_sha256"], *json.loads(row["files"]).values())
+                ],
             )
 
     def entry(self, entry_id: int, *, secrets: bool = False) -> Entry:
@@ -203,6 +206,12 @@ class Store:
 
     def source(self, entry: Entry) -> str:
         return self._needed(entry, entry.source_sha256).decode()
+
+    def file(self, entry: Entry, path: str) -> bytes:
+        """One of those that were stored beside its source."""
+        if path not in entry.files:
+            raise UsageError(f"submission {entry.id} has no file {path[:120]!r}")
+        return self._needed(entry, entry.files[path])
 
     def submission(self, entry: Entry) -> Submission:
         """The entry as the judge takes it, with its snapshot of the library if it used that."""

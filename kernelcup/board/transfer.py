@@ -14,7 +14,7 @@ from kernelcup.board.store import Store
 from kernelcup.errors import RecordError, UsageError
 from kernelcup.problem import is_safe_name
 from kernelcup.result import Result
-from kernelcup.submission import MAX_SOURCE_BYTES
+from kernelcup.submission import MAX_SOURCE_BYTES, check_file_names
 
 SCHEMA = 1
 MAX_IMPORT_BYTES = 10**9
@@ -123,8 +123,9 @@ def _parse(document: Any) -> tuple[list[Entry], dict[str, str]]:
         case _:
             raise RecordError("this is not a kernelcup export")
     for entry in entries:
-        if not all(map(is_safe_name, [*entry.files, *entry.library])):
+        if not all(map(is_safe_name, entry.library)):
             raise RecordError(f"submission {entry.id} names a file outside its folder")
+        check_file_names(entry.files)
         if len(texts.get(entry.source_sha256, "").encode()) > MAX_SOURCE_BYTES:
             raise RecordError(f"the source of submission {entry.id} is over the limit of 1 MB")
     return entries, texts

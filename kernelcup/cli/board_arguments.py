@@ -43,6 +43,10 @@ TimerFlag = Annotated[
     Timer | None,
     typer.Option(case_sensitive=False, help="Only this timer's boards; `runner` is release 0.1's."),
 ]
+WithFlag = Annotated[
+    list[Path] | None,
+    typer.Option("--with", metavar="FILE", help="A further file, from the entry's folder."),
+]
 PlotFlag = Annotated[
     Path | None, typer.Option("--plot", metavar="FILE", help="Also draw it, as .png or .svg.")
 ]

@@ -8,13 +8,11 @@ import typer
 from kernelcup import shipped
 from kernelcup.cli import arguments as flags
 from kernelcup.cli.terminal import console, plain, print_json
+from kernelcup.entries.sources import PACKAGE, USUAL_MODULES, staged_modules
 from kernelcup.errors import UsageError
 from kernelcup.files import replace_file
 from kernelcup.submission import Submission
 from kernelcup.tools.bundle import MARK, bundle
-from kernelcup.tools.sources import PACKAGE, staged_modules
-
-_GPU_MODE_MODULES = {"task", "reference", "utils"}
 
 
 def command(
@@ -29,7 +27,7 @@ def command(
     submission = Submission.read(file) if file else None
     board = submission.directive("leaderboard") if submission else None
     if submission and board and not problem_name and board.lower() not in shipped.problem_names():
-        provided = _GPU_MODE_MODULES  # Its line names a board elsewhere.
+        provided = set(USUAL_MODULES)  # Its line names a board elsewhere.
     else:
         problem, submission = flags.choose(file, problem_name)
         provided = staged_modules(problem)

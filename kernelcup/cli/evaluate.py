@@ -15,6 +15,8 @@ from kernelcup.cli.report import print_report
 from kernelcup.cli.terminal import console, live_progress, plain, print_json
 from kernelcup.cli.watch import watch
 from kernelcup.entries import defaults
+from kernelcup.entries.neighbours import with_neighbours
+from kernelcup.entries.sources import staged_modules
 from kernelcup.errors import UsageError
 from kernelcup.judge import Limits, Options, Sampling, Sandbox, Session
 from kernelcup.problem import Problem
@@ -103,9 +105,12 @@ def _run_once(
 ) -> Result:
     problem, submission = flags.choose(file, problem_name)
     others = [defaults.read_rival(problem, path) for path in vs]
+    entries = [submission, *others]
+    if session.options.sandbox is not Sandbox.OFF:
+        entries = [with_neighbours(entry, staged_modules(problem))[0] for entry in entries]
     with live_progress() as progress:
         session.problem, session.progress = problem, progress
-        result, *rivals = session.evaluate([submission, *others])
+        result, *rivals = session.evaluate(entries)
     repeat = "" if result.passed else reproduction(problem, submission, result, session.options)
     if as_json:
         extras = {"vs": [rival.to_json() for rival in rivals], "reproduce": repeat}

@@ -21,14 +21,17 @@ def command(
     entry_id: Annotated[int, typer.Argument(metavar="ID", help="As `board` and `submit` give it.")],
     source: Annotated[bool, typer.Option("--source", help="Print the stored file.")] = False,
     log: Annotated[bool, typer.Option("--log", help="Print what its newest run printed.")] = False,
+    file: Annotated[
+        str | None, typer.Option("--file", metavar="PATH", help="Print one of its further files.")
+    ] = None,
     records: flags.RecordsFlag = False,
     server: flags.ServerFlag = None,
     token: flags.TokenFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show one submission: its result, or its source or log."""
-    if source and log:
-        raise UsageError("give --source or --log, not both")
+    if (source and log) or (file and (source or log or as_json)):
+        raise UsageError("give only one of --source, --log and --file, and no --json with --file")
     reader = flags.open_reader(server, token, records)
     details = flags.find_details(reader, entry_id, records)
     runs = details.entry.runs
@@ -40,6 +43,10 @@ def command(
         # Exact when it goes to a file; a terminal must not obey what it holds.
         text = reader.source(details.entry)
         sys.stdout.write(plain(text) if sys.stdout.isatty() else text)
+    elif file:
+        content = reader.file(details.entry, file)
+        shown = plain(content.decode(errors="replace")).encode() if sys.stdout.isatty() else content
+        sys.stdout.buffer.write(shown)
     elif log:
         sys.stdout.write(plain(runs[-1].result.whole_log if runs else ""))
     else:
@@ -66,6 +73,8 @@ def _print_details(details: Details) -> None:
     out.print(cell(f"submission {entry.id}: {entry.file} by {entry.user}, {moment} UTC", "bold"))
     snapshot = f"; a snapshot of {len(entry.library)} library files" if entry.library else ""
     out.print(note(f"source {entry.source_sha256[:12]}{snapshot}"))
+    if entry.files:
+        out.print(note(f"with {', '.join(entry.files)}"))
     if entry.disqualified:
         out.print(cell(f"disqualified: {entry.disqualified}", "red"))
     elif placing.rank:

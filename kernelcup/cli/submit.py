@@ -3,7 +3,7 @@
 import getpass
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,12 +16,15 @@ from kernelcup.board.reader import Reader, StoreReader, find_problem
 from kernelcup.board.store import Store
 from kernelcup.cli import arguments, ranked
 from kernelcup.cli import board_arguments as flags
+from kernelcup.cli.board_tables import note
 from kernelcup.cli.show import describe_job
-from kernelcup.cli.terminal import live_progress
+from kernelcup.cli.terminal import console, live_progress
 from kernelcup.entries import defaults, selection
 from kernelcup.entries.judging import Candidate
+from kernelcup.entries.neighbours import with_neighbours
 from kernelcup.entries.selection import Work
-from kernelcup.errors import UsageError
+from kernelcup.entries.sources import USUAL_MODULES, staged_modules
+from kernelcup.errors import ProblemError, UsageError
 from kernelcup.judge import Limits, Progress, Sampling
 from kernelcup.result import Mode
 from kernelcup.submission import Submission
@@ -39,6 +42,7 @@ def command(
         list[Path] | None, typer.Argument(metavar="FILE", help="Default: the shipped entries.")
     ] = None,
     problem: arguments.ProblemFlag = None,
+    further: flags.WithFlag = None,
     user: Annotated[
         str | None,
         typer.Option(metavar="NAME", envvar="KERNELCUP_USER", help="Default: your login name."),
@@ -67,12 +71,15 @@ def command(
 ) -> None:
     """Check and time files on secret seeds, store the results and rank them."""
     submissions = [defaults.read_submission(path) for path in files or ()]
+    if further and not submissions:
+        raise UsageError("--with adds to an entry, so name one")
     reader: Reader
     if server:
         from kernelcup.server.client import RemoteReader
 
         if not submissions:
             raise UsageError("name a file to send to the server")
+        submissions = [_completed(each, _staged(each, problem), further) for each in submissions]
         reader = remote = RemoteReader(server, token)
         outcomes = _on_server(remote, submissions, problem, gpu, mode)
     elif mode is not Mode.LEADERBOARD:
@@ -80,7 +87,7 @@ def command(
     else:
         store = Store(default_home())
         if submissions:
-            work = _grouped(store, submissions, problem, names.user_name(_user(user)))
+            work = _grouped(store, submissions, problem, names.user_name(_user(user)), further)
         else:
             work = selection.shipped_work(store, problem, device, ranked.skip)
         options = ranked.judge_options(
@@ -100,8 +107,34 @@ def _user(flag: str | None) -> str:
         return f"user {os.getuid()}"
 
 
-def _grouped(store: Store, submissions: list[Submission], flag: str | None, user: str) -> Work:
-    """Neighbours that are for one problem run together, so results come in the files' order."""
+def _staged(submission: Submission, flag: str | None) -> Collection[str]:
+    """The modules of the server's problem, which need not be on this machine."""
+    try:
+        return staged_modules(defaults.problem_for(submission, flag))
+    except ProblemError:
+        return USUAL_MODULES
+
+
+def _completed(
+    submission: Submission, provided: Collection[str], further: list[Path] | None
+) -> Submission:
+    whole, left_out = with_neighbours(submission, provided, further or ())
+    if whole.files:
+        taken = note(f"{whole.name} goes with {', '.join(whole.files)}")
+        console(stderr=True).print(taken, soft_wrap=True)
+    for name in left_out:
+        ranked.skip(name, f"{whole.name} names it, but data goes only by --with")
+    return whole
+
+
+def _grouped(
+    store: Store,
+    submissions: list[Submission],
+    flag: str | None,
+    user: str,
+    further: list[Path] | None,
+) -> Work:
+    """Consecutive files for one problem run together, so results come in the files' order."""
     work: Work = []
     for submission in submissions:
         problem = defaults.problem_for(submission, flag, lambda name: find_problem(store, name))
@@ -109,7 +142,9 @@ def _grouped(store: Store, submissions: list[Submission], flag: str | None, user
             raise UsageError(f"{problem.name} has no benchmarks, so nothing can be ranked")
         if not work or work[-1][0].folder != problem.folder:
             work.append((problem, []))
-        work[-1][1].append(Candidate(user, submission))
+        work[-1][1].append(
+            Candidate(user, _completed(submission, staged_modules(problem), further))
+        )
     return work
 
 

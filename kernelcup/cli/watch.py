@@ -9,8 +9,8 @@ from typing import NoReturn
 
 from kernelcup.cli.terminal import console, print_error, print_json
 from kernelcup.entries import defaults
+from kernelcup.entries.sources import find_sources, staged_modules
 from kernelcup.errors import UsageError
-from kernelcup.tools.sources import find_sources, staged_modules
 
 _POLL_S = 0.05
 

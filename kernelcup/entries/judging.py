@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from kernelcup import shipped
 from kernelcup.board.store import Store, new_run, new_uid
 from kernelcup.entries import library
 from kernelcup.judge import Options, Progress, evaluate
@@ -41,8 +42,8 @@ def judge_together(
     problem: Problem, candidates: Sequence[Candidate], options: Options, progress: OnProgress = None
 ) -> list[Judged]:
     """One run for all of them, on the same inputs and with their calls alternating."""
-    installed = library.installed()
-    # With no folder a file cannot import its neighbours, which would not be stored with it.
+    installed = library.read(shipped.LIBRARY)
+    # With no folder a file imports only the neighbours that are stored with it.
     submissions = [
         dataclasses.replace(library.completed(candidate.submission, installed), folder=None)
         for candidate in candidates

@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
-from kernelcup import shipped
 from kernelcup.submission import Submission
 
 
-def installed() -> dict[str, bytes]:
+def read(folder: Path) -> dict[str, bytes]:
     """Read before a run, because the files may be edited while it lasts."""
     return {
-        path.relative_to(shipped.LIBRARY).as_posix(): path.read_bytes()
-        for path in sorted(shipped.LIBRARY.rglob("*"))
+        path.relative_to(folder).as_posix(): path.read_bytes()
+        for path in sorted(folder.rglob("*"))
         if path.is_file() and "__pycache__" not in path.parts
     }
 

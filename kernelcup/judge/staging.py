@@ -10,6 +10,13 @@ from kernelcup.judge.redaction import without_solution
 from kernelcup.problem import Problem, is_safe_name
 from kernelcup.submission import Submission
 
+_OWN_FOLDER = ".entry"
+_CUDA_CALLER = """\
+from kernelcup.runner import cuda_entry
+
+custom_kernel = cuda_entry.load(__file__, {name!r}, {headers!r})
+"""
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -36,7 +43,8 @@ class Stage:
 
     def shorten(self, text: str) -> str:
         """Calls files in a message what their author calls them."""
-        return text.replace(str(self.path), self.submission.name).replace(f"{self.folder}/", "")
+        text = text.replace(str(self.path), self.submission.name)
+        return text.replace(f"{self.folder / _OWN_FOLDER}/", "").replace(f"{self.folder}/", "")
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -49,17 +57,25 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 def stage(folder: Path, problem: Problem, submission: Submission, sandboxed: bool) -> Stage:
     source = {"submission.py": submission.source.encode()}
+    if submission.is_cuda:
+        headers = "" if sandboxed or submission.files else str(submission.folder or "")
+        caller = _CUDA_CALLER.format(name=submission.name, headers=headers)
+        source = {"submission.cu": source["submission.py"], "submission.py": caller.encode()}
     files = without_solution(problem.files) if problem.allow_reference is False else problem.files
-    write_files(folder, {**submission.files, **files, **source})
+    # Python and the dynamic loader may search the runner's working folder before the entry is
+    # imported, while the runner is still trusted, so no file that the entry names lies there.
+    home = folder / _OWN_FOLDER if submission.files else folder
+    write_files(folder, files)
+    write_files(home, {**submission.files, **source})
     snapshot = None
     if submission.library is not None:
         snapshot = folder / ".library"
         write_files(snapshot / "kernels", {"__init__.py": b"", **submission.library})
     original = None if sandboxed or submission.files else _unchanged_original(submission)
-    return Stage(submission, folder, original or folder / "submission.py", snapshot)
+    return Stage(submission, folder, original or home / "submission.py", snapshot)
 
 
 def _unchanged_original(submission: Submission) -> Path | None:
-    if (path := submission.path) is None:
+    if (path := submission.path) is None or submission.is_cuda:
         return None
     return path if path.is_file() and Submission.read(path).source == submission.source else None

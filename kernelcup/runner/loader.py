@@ -38,8 +38,10 @@ def load_kernel(path: Path, hide_library: bool, snapshot: Path | None) -> Callab
     if snapshot:
         kernelcup.__path__.insert(0, str(snapshot))
     adapter = importlib.util.find_spec(_ADAPTER)
-    # Last, so that `task` and `reference` are the staged ones and never the file's neighbours.
-    sys.path.append(str(path.parent))
+    # The problem's modules, in the working folder, always win. Neighbours that were staged with the
+    # file win over installed packages; a whole folder's may be called anything, so they come last.
+    is_staged = path.is_relative_to(Path.cwd())
+    sys.path.insert(1 if is_staged else len(sys.path), str(path.parent))
     if adapter:
         return importlib.import_module(_ADAPTER).load_entry(path, lambda: _run_file(path))
     kernel = getattr(_run_file(path), "custom_kernel", None)

@@ -56,6 +56,9 @@ class RemoteReader:
     def source(self, entry: Entry) -> str:
         return self._request("GET", f"submissions/{entry.id}/source").text
 
+    def file(self, entry: Entry, path: str) -> bytes:
+        return self._request("GET", f"submissions/{entry.id}/files/{quote(path, safe='')}").content
+
     def history(self, problem: str | None, user: str | None, limit: int) -> list[Standings]:
         query = {"problem": _board_name(problem) if problem else "", "user": user or ""}
         reply = self._json("GET", "history", params=query | {"limit": limit})
@@ -79,7 +82,8 @@ class RemoteReader:
         """Without `problem` or `gpu`, the file's `#!POPCORN` lines decide."""
         given = {"problem": problem and _board_name(problem), "gpu": gpu, "mode": mode}
         fields = {key: value for key, value in given.items() if value}
-        files = {"file": (submission.name, submission.source.encode())}
+        files = [("file", (submission.name, submission.source.encode()))]
+        files += [("files", further) for further in submission.files.items()]
         reply = self._json("POST", "submissions", data=fields, files=files)
         return records.from_json(JobStatus, reply)
 

@@ -41,7 +41,8 @@ class Match:
 
 
 def fingerprint(submission: Submission) -> str:
-    digest = hashlib.sha256(" ".join(_python_tokens(submission.source)).encode())
+    tokens = _cuda_tokens if submission.is_cuda else _python_tokens
+    digest = hashlib.sha256(" ".join(tokens(submission.source)).encode())
     others = [
         " ".join((_python_tokens if path.endswith(".py") else _cuda_tokens)(data.decode("latin-1")))
         for path, data in submission.files.items()

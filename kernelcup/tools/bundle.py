@@ -10,9 +10,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from kernelcup.entries.sources import PACKAGE, find_sources
 from kernelcup.errors import UsageError
 from kernelcup.submission import MAX_SOURCE_BYTES, Submission
-from kernelcup.tools.sources import PACKAGE, find_sources
 
 MARK = "Written by `kernelcup bundle`"
 _TEMPLATE = Path(__file__).with_name("templates") / "bundle.txt"
@@ -27,6 +27,8 @@ class Bundle:
 
 
 def bundle(submission: Submission, provided: Collection[str]) -> Bundle:
+    if submission.is_cuda:
+        raise UsageError("only a Python entry is bundled; `submit` sends a .cu with its headers")
     sources = find_sources(submission, provided)
     texts = {name: Submission.read(path).source for name, path in sources.files.items()}
     digest = hashlib.sha256(repr((texts, submission.source)).encode()).hexdigest()[:8]

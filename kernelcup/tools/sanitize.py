@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from kernelcup.entries.sources import find_sources, staged_modules
 from kernelcup.errors import UsageError
 from kernelcup.judge import Options, Progress
 from kernelcup.problem import Problem
@@ -15,7 +16,6 @@ from kernelcup.result import Status
 from kernelcup.spec import Spec
 from kernelcup.submission import Submission
 from kernelcup.tools import steering, vendor
-from kernelcup.tools.sources import find_sources, staged_modules
 from kernelcup.tools.timeline import short_name
 
 _SMALL_CASES = 4

@@ -16,7 +16,13 @@ def write_starter(problem: Problem, path: Path) -> None:
     named = dataclasses.replace(problem, name=handout.board_name(problem))
     folder = os.path.relpath(problem.folder, path.resolve().parent)
     found_by_name = problem.folder == shipped.PROBLEMS / named.name or folder == named.name
-    source = handout.starter_source(named, "" if found_by_name else folder)
+    folder = "" if found_by_name else folder
+    if path.suffix.lower() == ".cu":
+        from kernelcup.tools.cuda_starter import skeleton  # It imports torch.
+
+        source = handout.directives(named, folder, "//") + skeleton(problem)
+    else:
+        source = handout.starter_source(named, folder)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(source)

@@ -11,11 +11,11 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from kernelcup.entries.sources import find_sources, staged_modules
 from kernelcup.problem import Problem
 from kernelcup.result import Case
 from kernelcup.spec import Spec, without_seed
 from kernelcup.submission import Submission
-from kernelcup.tools.sources import find_sources, staged_modules
 
 _KEY = "kernelcup_order"
 # Of what a checker says, a case that passes keeps only the gates, so an answer travels as one.
@@ -78,8 +78,9 @@ def stand_in(
         neighbours = find_sources(submission, staged_modules(problem)).neighbours
         files |= {name: file.read_bytes() for name, file in neighbours.items()}
     source = (
-        "from kernelcup.tools import stand_ins\n"
-        f"custom_kernel = stand_ins.{role}(stand_ins.load({path!r}))\n"
+        "import pathlib; from kernelcup.tools import stand_ins\n"
+        f"custom_kernel = stand_ins.{role}(stand_ins.load(str(pathlib.Path(__file__).parent"
+        f" / {path!r})))\n"
     )
     return dataclasses.replace(submission, source=source, folder=None, files=files)
 

@@ -59,7 +59,7 @@ def test_a_failed_entry_fails_the_comparison(store, problem):
     add(store, problem, "ann", 1e-3)
     add(store, problem, "ann", failure(problem))
     outcome = cli("compare", 1, 2, "--json")
-    assert (outcome.exit_code, json.loads(outcome.stdout)["status"]) == (1, "wrong")
+    assert (outcome.exit_code, json.loads(outcome.stdout)["status"]) == (3, "wrong")
 
 
 @pytest.mark.parametrize("change", [{"problem_version": "earlier"}, {"timer": Timer.RUNNER}])

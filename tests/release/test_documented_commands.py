@@ -46,7 +46,8 @@ def files_for(page):
         case "gpumode.md":
             staged = {path.name: path.read_text() for path in ROOT.glob("problems/eigh/*.py")}
             return staged | {"cases.txt": "batch: 2; n: 8; cond: 1; seed: 1\n"}
-    return dict.fromkeys(("mine.py", "v1.py", "v2.py"), starter)
+    checkouts = ("base/bench/entry.py", "head/bench/entry.py")
+    return dict.fromkeys(("mine.py", "v1.py", "v2.py", *checkouts), starter)
 
 
 @pytest.fixture

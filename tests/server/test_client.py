@@ -26,6 +26,20 @@ def test_submit_shows_the_place_then_the_table_and_the_rank(site, tmp_path):
     assert f"kernelcup compare 1 2 --server {site.url}" in outcome.stdout
 
 
+def test_an_entrys_further_files_go_with_it_and_stay_private(site, tmp_path):
+    (tmp_path / "ops").mkdir()
+    (tmp_path / "ops" / "scale.py").write_text("FACTOR = 2\n")
+    assert submit(site, tmp_path, 1e-3, "--with", "ops/scale.py").exit_code == 0
+    show = ("show", 1, "--file", "ops/scale.py", "--server", site.url, "--token")
+    assert cli(*show, site.tokens["ann"]).stdout == "FACTOR = 2\n"
+    assert "403: sources are private" in cli(*show, site.tokens["bob"]).stderr
+    assert site.anyone.get("/submissions/1/files/ops/scale.py").status_code == 403
+    assert "scale" not in site.anyone.get("/api/v1/submissions/1").text
+    for names, message in (["../a.py"], "relative path"), (["a.py", "a.py"], "two files"):
+        files = [("file", ("mine.py", SOURCE)), *(("files", (name, "")) for name in names)]
+        assert message in site.ann.post("/api/v1/submissions", files=files).text
+
+
 def test_a_failure_exits_1_with_its_diagnosis(site, tmp_path, problem):
     outcome = submit(site, tmp_path, failure(problem), "--json")
     found = json.loads(outcome.stdout)

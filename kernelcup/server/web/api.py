@@ -137,12 +137,13 @@ def submit(
     service: Service,
     user: Member,
     file: UploadFile,
+    files: list[UploadFile] | None = None,
     problem: Annotated[str | None, Form()] = None,
     gpu: Annotated[str | None, Form()] = None,
     mode: Annotated[str, Form()] = "leaderboard",
 ) -> JobStatus:
     """Without `problem` or `gpu`, the file's `#!POPCORN` lines decide, or the only choice."""
-    return uploads.accept(service, user, uploads.read(file), problem, gpu, mode)
+    return uploads.accept(service, user, uploads.read(file, files), problem, gpu, mode)
 
 
 @router.get("/submissions/{submission_id}", response_model=Details)
@@ -154,7 +155,13 @@ def submission(submission_id: int, service: Service, viewer: Viewer) -> Response
 @router.get("/submissions/{submission_id}/source", response_class=PlainTextResponse)
 def source(submission_id: int, service: Service, viewer: Viewer) -> str:
     """For its owners; for everyone only where the competition publishes sources."""
-    return service.source(submission_id, viewer)
+    return service.store.source(service.readable(submission_id, viewer))
+
+
+@router.get("/submissions/{submission_id}/files/{path:path}", response_class=PlainTextResponse)
+def further_file(submission_id: int, path: str, service: Service, viewer: Viewer) -> Response:
+    """One of the entry's `files`, for whoever may read its source."""
+    return PlainTextResponse(service.store.file(service.readable(submission_id, viewer), path))
 
 
 @router.get("/submissions/{submission_id}/log", response_class=PlainTextResponse)

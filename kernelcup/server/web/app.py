@@ -21,9 +21,9 @@ from kernelcup.server.web import admin_pages, api, pages, popcorn
 from kernelcup.server.web.page import error_page
 from kernelcup.server.web.service import CompetitionService
 from kernelcup.server.web.uploads import TOO_LARGE
-from kernelcup.submission import MAX_SOURCE_BYTES
+from kernelcup.submission import MAX_FILES, MAX_SOURCE_BYTES
 
-_MAX_BODY_BYTES = MAX_SOURCE_BYTES + 16_000  # The rest is for the form around the file.
+_MAX_BODY_BYTES = MAX_SOURCE_BYTES + 1000 * MAX_FILES  # The rest is for the form around the files.
 _POLICY = (
     "default-src 'none'; style-src 'self'; img-src data:; form-action 'self';"
     " frame-ancestors 'none'"

@@ -149,6 +149,11 @@ def queue(page: ThisPage) -> Response:
     return page.show("queue.html", queues=api.queue(page.service, page.visitor))
 
 
+@router.get("/submissions/{submission_id}/files/{path:path}")
+def further_file(page: ThisPage, submission_id: int, path: str) -> Response:
+    return api.further_file(submission_id, path, page.service, page.visitor)
+
+
 @router.get("/upload")
 def upload_form(page: ThisPage, problem: str = "", gpu: str = "", mode: str = "") -> Response:
     service, visitor = page.service, page.visitor
@@ -163,6 +168,7 @@ def upload_form(page: ThisPage, problem: str = "", gpu: str = "", mode: str = ""
 def upload(
     page: ThisPage,
     file: UploadFile,
+    files: list[UploadFile] | None = None,
     token: Field = "",
     problem: Field = "",
     gpu: Field = "",
@@ -172,7 +178,7 @@ def upload(
     page.request.state.filled_form = f"/upload?{urlencode(filled)}"
     service = page.service
     user = page.visitor if page.visitor and not token else service.user(token)
-    sent = uploads.read(file)
+    sent = uploads.read(file, files)
     named = service.find(sent.directive("leaderboard") or "", user)
     if problem and named and named is not service.find(problem, user):
         raise UsageError(

@@ -102,7 +102,9 @@ class CompetitionService:
                 return Details(entry, placing, self.queue.status(entry_id))
         if not (entry.has_ranked_run and self.find(entry.problem, viewer)):
             raise _not_found(entry_id)
-        return Details(dataclasses.replace(entry, runs=tuple(map(_redacted, entry.runs))), placing)
+        files = {} if self.why_source_is_private(entry, viewer) else entry.files
+        runs = tuple(map(_redacted, entry.runs))
+        return Details(dataclasses.replace(entry, runs=runs, files=files), placing)
 
     def own_details(self, entry_id: int, user: User) -> Details:
         details = self.details(entry_id, user)
@@ -123,11 +125,12 @@ class CompetitionService:
             return "sources are private until the deadline and every extension have passed"
         return None
 
-    def source(self, entry_id: int, viewer: User | None) -> str:
+    def readable(self, entry_id: int, viewer: User | None) -> Entry:
+        """The entry, if they may read its source and its further files."""
         entry = self.details(entry_id, viewer).entry
         if reason := self.why_source_is_private(entry, viewer):
             raise HTTPException(HTTPStatus.FORBIDDEN, reason)
-        return self.store.source(entry)
+        return entry
 
     def submissions_of(self, user: User, problem: str | None, limit: int) -> list[Details]:
         """The newest first."""

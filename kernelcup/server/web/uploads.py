@@ -1,6 +1,7 @@
 """Taking an upload: which problem and GPU it is for, whether it is allowed, and queueing it."""
 
 import math
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
 
@@ -21,14 +22,20 @@ TOO_LARGE = "the upload is over the limit of 1 MB"
 _DOUBLE_CLICK = timedelta(seconds=10)
 
 
-def read(upload: UploadFile) -> Submission:
+def read(upload: UploadFile, further: Sequence[UploadFile] | None = None) -> Submission:
     content = upload.file.read(MAX_SOURCE_BYTES + 1)
     if len(content) > MAX_SOURCE_BYTES:
         raise HTTPException(413, TOO_LARGE)
     submission = Submission.from_bytes(names.file_name(upload.filename or ""), content)
     if not submission.source.strip():
         raise UsageError("the file is empty")
-    return submission
+    files: dict[str, bytes] = {}
+    for each in further or ():
+        if each.filename in files:
+            raise UsageError(f"the upload has two files called {each.filename[:120]!r}")
+        if each.filename:  # A browser sends a nameless part for a field that was left empty.
+            files[each.filename] = each.file.read()
+    return submission.with_files(files)
 
 
 def accept(
@@ -113,6 +120,7 @@ def _just_sent(
             and (job.gpu, job.mode, job.error) == (gpu, mode, "")
             and not has_passed(datetime.fromisoformat(entry.submitted) + _DOUBLE_CLICK)
             and service.store.source(entry) == submission.source
+            and {path: service.store.file(entry, path) for path in entry.files} == submission.files
         ):
             return job
     return None

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from kernelcup.entries.sources import parse
 from kernelcup.errors import UsageError
 from kernelcup.files import replace_file
 from kernelcup.submission import Submission
-from kernelcup.tools.sources import parse
 from kernelcup.tuning import Setting
 
 NAME = "TUNED"

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelcup.board.database import Database
+from kernelcup.entries.sources import find_sources, parse, staged_modules
 from kernelcup.judge import Progress
 from kernelcup.problem import Problem
 from kernelcup.result import Case, Status
@@ -19,7 +20,6 @@ from kernelcup.spec import Spec, format_spec, without_seed
 from kernelcup.submission import Submission
 from kernelcup.tools import steering
 from kernelcup.tools.bench import Bench
-from kernelcup.tools.sources import find_sources, parse, staged_modules
 from kernelcup.tools.tune import table
 from kernelcup.tools.tune.journal import Journal, Measurement, Search
 from kernelcup.tools.tune.search import Effort, Grid, Point, gains, search

@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 from kernelcup import shipped
@@ -14,7 +15,9 @@ from kernelcup.problem import Problem, is_safe_name
 from kernelcup.submission import Submission
 
 PACKAGE = "kernelcup"
-_NATIVE = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".c", ".ptx", ".inc")
+USUAL_MODULES = ("task", "reference", "utils")
+"""What a problem that is not on this machine is taken to stage."""
+NATIVE = (".cu", ".cuh", ".h", ".hpp", ".cpp", ".cc", ".c", ".ptx", ".inc")
 _INCLUDE = re.compile(rb'^\s*#\s*include\s+"([^"]+)"', re.MULTILINE)
 
 
@@ -36,11 +39,16 @@ def staged_modules(problem: Problem) -> set[str]:
     return {Path(name).parts[0].removesuffix(".py") for name in problem.files}
 
 
-def find_sources(submission: Submission, provided: Collection[str]) -> Sources:
-    """`provided` names the modules that the problem stages, which win over neighbours."""
-    finder = _Finder(submission, provided)
-    tree = parse(submission.source, submission.name)
-    finder.follow(tree, finder.home, "", submission.link_target or submission.name)
+def find_sources(submission: Submission, provided: Collection[str], strict: bool = True) -> Sources:
+    """`provided` names the modules that the problem stages, which win over neighbours.
+
+    Unless `strict`, a module that is not valid Python is left for the run to complain of.
+    """
+    finder = _Finder(submission, provided, strict)
+    if not submission.is_cuda:
+        finder.follow(submission.source, finder.home, "", submission.link_target or submission.name)
+    elif home := submission.folder:
+        finder.follow_includes(submission.source.encode(), home, home)
     return finder.found
 
 
@@ -55,14 +63,20 @@ def parse(source: str | bytes, name: str) -> ast.Module:
 
 
 class _Finder:
-    def __init__(self, submission: Submission, provided: Collection[str]) -> None:
+    def __init__(self, submission: Submission, provided: Collection[str], strict: bool) -> None:
         self.found = Sources()
         self.home = submission.folder
-        self._provided = provided
+        self._provided, self._strict = provided, strict
         self._lazy_exports: dict[str, dict[str, str]] = {}
 
-    def follow(self, tree: ast.Module, root: Path | None, package: str, name: str) -> None:
+    def follow(self, source: str | bytes, root: Path | None, package: str, name: str) -> None:
         """`name` is the module's file under `root`, and `package` the one that it belongs to."""
+        try:
+            tree = parse(source, name)
+        except UsageError:
+            if self._strict:
+                raise
+            return
         lazy = self._note_lazy_exports(tree, package) if name.endswith("__init__.py") else []
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
@@ -95,7 +109,7 @@ class _Finder:
         if parts[0] in {*self._provided, *sys.stdlib_module_names, ""}:
             return
         root = shipped.LIBRARY.parents[1] if parts[0] == PACKAGE else self.home
-        if root is None or not _exists(root, parts[:1]):
+        if root is None or not _exists(root, parts[:1]) or _is_installed_instead(root, parts[0]):
             self.found.packages.add(parts[0])
             return
         for depth in range(1, len(parts) + 1):
@@ -112,17 +126,19 @@ class _Finder:
         for name, package in ((f"{stem}/__init__.py", parts), (f"{stem}.py", parts[:-1])):
             if (root / name).is_file():
                 if self._add(root, name):
-                    tree = parse((root / name).read_bytes(), name)
-                    self.follow(tree, root, ".".join(package), name)
+                    self.follow((root / name).read_bytes(), root, ".".join(package), name)
                 return
 
     def _add_data(self, root: Path, path: Path) -> None:
         name = os.path.relpath(path, root)
-        if not is_safe_name(name) or not self._add(root, name) or path.suffix not in _NATIVE:
-            return
-        for included in map(os.fsdecode, _INCLUDE.findall(path.read_bytes())):
-            if (path.parent / included).is_file():
-                self._add_data(root, path.parent / included)
+        if is_safe_name(name) and self._add(root, name) and path.suffix in NATIVE:
+            self.follow_includes(path.read_bytes(), root, path.parent)
+
+    def follow_includes(self, source: bytes, root: Path, folder: Path) -> None:
+        for included in map(os.fsdecode, _INCLUDE.findall(source)):
+            places = (folder / included, root / included)
+            if path := next(filter(os.path.isfile, places), None):
+                self._add_data(root, path)
 
     def _add(self, root: Path, name: str) -> bool:
         files = self.found.library if name.startswith(f"{PACKAGE}/") else self.found.neighbours
@@ -141,6 +157,14 @@ def _exists(root: Path, parts: list[str]) -> bool:
     return path.with_name(f"{path.name}.py").is_file() or any(path.glob("*.py"))
 
 
+def _is_installed_instead(root: Path, name: str) -> bool:
+    """A variant called triton.py is not what `import triton` beside it means."""
+    if not (root / f"{name}.py").is_file():
+        return False
+    found = PathFinder.find_spec(name, [path for path in sys.path if path.endswith("-packages")])
+    return bool(found and found.origin and found.submodule_search_locations)
+
+
 def _data_files(tree: ast.Module, module: Path, *, in_package: bool) -> Iterator[Path]:
     """Files that a string in the module names, and the native sources that belong to it.
 
@@ -154,7 +178,7 @@ def _data_files(tree: ast.Module, module: Path, *, in_package: bool) -> Iterator
             if (folder / word).is_file() and not word.endswith(".py"):
                 yield folder / word
             elif (folder / word).is_dir() and not any((folder / word).glob("*.py")):
-                yield from (path for path in (folder / word).rglob("*") if path.suffix in _NATIVE)
+                yield from (path for path in (folder / word).rglob("*") if path.suffix in NATIVE)
     for path in folder.iterdir():
-        if path.suffix in _NATIVE and (in_package or {path.stem} & {module.stem, *words}):
+        if path.suffix in NATIVE and (in_package or {path.stem} & {module.stem, *words}):
             yield path
