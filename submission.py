@@ -3,15 +3,17 @@
 
 import torch
 
-from kernelcup.kernels.eigensolver import cusolver, involution, pipeline, small
+from kernelcup.kernels.eigensolver import cusolver, involution, small, syevd
 from task import input_t, output_t
 
 
-def general(a: torch.Tensor, head: pipeline.HeadStart = None) -> tuple[torch.Tensor, torch.Tensor]:
-    if small.supports(a):  # n ≤ 64: one launch, a block a matrix
+def general(
+    a: torch.Tensor, started: syevd.Speculation = None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    if small.supports(a):  # n ≤ 64: one launch, a CTA for each matrix
         return small.solve(a, "fast")
-    if pipeline.supports(a, "fast"):  # Hopper: tridiagonalise, divide and conquer
-        return pipeline.solve(a, "fast", head)
+    if syevd.supports(a, "fast"):  # Hopper: sytrd, stedc and ormtr
+        return syevd.solve(a, "fast", started)
     if not a.is_cuda:
         return torch.linalg.eigh(a)
     if a.shape[-1] <= 32:
@@ -21,10 +23,10 @@ def general(a: torch.Tensor, head: pipeline.HeadStart = None) -> tuple[torch.Ten
 
 def custom_kernel(data: input_t) -> output_t:
     a = data.contiguous()
-    if involution.worth_asking(a):  # A² ≈ I, verified for each matrix
-        likely = involution.Question(a)
-        head = pipeline.head_start(a, unless=likely.answer)  # The card works while we wait.
-        values, vectors = involution.solve(a, general) if likely.wait() else general(a, head)
+    if involution.worth_probing(a):  # A² ≈ I, verified for each matrix
+        probe = involution.Probe(a)
+        started = syevd.speculative_start(a, cancelled=probe.answer)  # while the host waits
+        values, vectors = involution.solve(a, general) if probe.wait() else general(a, started)
     else:
         values, vectors = general(a)
     return vectors, values

@@ -1,6 +1,6 @@
 """Each phase of the eigensolver beside the least time that memory or the tensor cores allow it.
 
-python -m benchmarks.eigh_phases [BATCHxN ...] [--precision high] [--laps]
+python -m benchmarks.eigh_phases [BATCHxN ...] [--precision high] [--cycles]
 """
 
 import argparse
@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from kernelcup.kernels.eigensolver import back, tridiagonal
-from kernelcup.kernels.eigensolver.conquer import solve_tridiagonal
+from kernelcup.kernels.eigensolver import ormtr, stedc
+from kernelcup.kernels.eigensolver.precision import FP16, FP32_FP64
+from kernelcup.kernels.eigensolver.sytrd import f16, f32
 from reference import generate_input
 
 RANKED = ["40x176", "40x352", "640x512", "60x1024", "8x2048", "1x4096"]
@@ -47,22 +48,22 @@ def report(batch: int, n: int, precision: str, bandwidth: float, rate: float) ->
         print(f"{batch:>4}x{n:<5} {name:15} {sum(times.values()) * 1e6:7.0f} {bound}  {kernels}")
         return result
 
-    reduce = tridiagonal.reduce_in_half if precision == "fast" else tridiagonal.reduce_in_single
-    d, e, reflectors, taus, _ = phase("tridiagonalise", lambda: reduce(a), 2 + width / 2, 4 / 3)
-    _, z = phase("conquer", lambda: solve_tridiagonal(d[:, :n], e[:, :n], precision), width, 4 / 3)
+    reduce, phases = (f16.reduce, FP16) if precision == "fast" else (f32.reduce, FP32_FP64)
+    reflectors, taus, d, e, _ = phase("sytrd", lambda: reduce(a), 2 + width / 2, 4 / 3)
+    _, z = phase("stedc", lambda: stedc.solve(d[:, :n], e[:, :n], phases), width, 4 / 3)
     phase(
-        "back-transform",
-        lambda: back.back_transform(reflectors, back.fold(reflectors, taus), z),
+        "ormtr",
+        lambda: ormtr.apply(reflectors, ormtr.larft(reflectors, taus), z),
         1.5 * width + 4,
         5 if precision == "fast" else 2,  # Newton–Schulz adds a symmetric product and a full one
     )
 
 
-def report_laps(batch: int, n: int) -> None:
-    """Cycles between the `watch.lap` calls of the fp16 reduction's first thread block."""
-    laps = torch.zeros(2, 32, 16, 12, dtype=torch.int32, device="cuda")
-    tridiagonal.reduce_in_half(generate_input(batch=batch, n=n, cond=1, seed=1), laps)
-    for kernel, table in zip(("shared_out", "resident"), laps.sum(1), strict=True):
+def report_cycles(batch: int, n: int) -> None:
+    """Cycles between the `cycles.mark` calls of the fp16 reduction's first CTA."""
+    counters = torch.zeros(2, 32, 16, 12, dtype=torch.int32, device="cuda")
+    f16.reduce(generate_input(batch=batch, n=n, cond=1, seed=1), counters)
+    for kernel, table in zip(("cluster_f16", "block_f16"), counters.sum(1), strict=True):
         for warp, cycles in enumerate(table.tolist()):
             if any(cycles):
                 print(f"{kernel:>12} warp {warp:2}", *(f"{count:9}" for count in cycles[:8]))
@@ -72,7 +73,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("shapes", nargs="*", default=RANKED)
     parser.add_argument("--precision", choices=["fast", "high"], default="fast")
-    parser.add_argument("--laps", action="store_true", help=report_laps.__doc__)
+    parser.add_argument("--cycles", action="store_true", help=report_cycles.__doc__)
     options = parser.parse_args()
     bandwidth, rate = ceilings()
     print(f"{torch.cuda.get_device_name()}: {bandwidth / 1e12:.2f} TB/s, {rate / 1e12:.0f} TFLOP/s")
@@ -80,8 +81,8 @@ def main() -> None:
     for shape in options.shapes:
         batch, n = map(int, shape.split("x"))
         report(batch, n, options.precision, bandwidth, rate)
-        if options.laps:
-            report_laps(batch, n)
+        if options.cycles:
+            report_cycles(batch, n)
 
 
 if __name__ == "__main__":

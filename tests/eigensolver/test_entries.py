@@ -1,5 +1,6 @@
 """Our entry and the baseline, as files, and the cuSOLVER routes behind them."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from kernelcup.kernels.eigensolver import cusolver, involution
 from problems.eigh.reference import check_implementation, generate_input
 
 ROOT = Path(__file__).parents[2]
-OURS = "submission.py"
+OURS, BASELINE = "submission.py", "leaderboard/entries/eigh/cusolver.py"
 SOLVERS = [cusolver.syevj_batched, cusolver.xsyev_batched]
 
 
@@ -24,9 +25,7 @@ def assert_passes(a, output):
     assert passed, message
 
 
-@pytest.mark.parametrize(
-    "path", [OURS, "leaderboard/entries/eigh/cusolver.py", "problems/eigh/submission.py"]
-)
+@pytest.mark.parametrize("path", [OURS, BASELINE, "problems/eigh/submission.py"])
 @pytest.mark.parametrize(("n", "case"), [(1, "dense"), (32, "mixed"), (129, "clustered")])
 def test_entries_pass_and_leave_their_input_alone(path, n, case):
     a = generate_input(6, n, 1, seed=n, case=case, stowaway=1)
@@ -48,11 +47,11 @@ def test_the_entry_and_the_fast_function_take_the_same_route(kernel_device, monk
     torch.testing.assert_close(tuple(eigh(a, precision="fast")), (values, q), rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize(("n", "case"), [(20, "dense"), (128, "dense"), (128, "clustered")])
-def test_a_copy_of_the_first_released_entry_still_runs(kernel_device, monkeypatch, n, case):
-    monkeypatch.setattr(involution, "LEAST_WORK", 0)
-    a = generate_input(1, n, 1, seed=n, case=case)
-    assert_passes(a, entry("tests/eigensolver/released_submission.py")(a))
+@pytest.mark.parametrize("path", [OURS, BASELINE])
+def test_entries_use_only_documented_names(path):
+    used = re.findall(r"\b(?:cusolver|involution|small|syevd)\.\w+", (ROOT / path).read_text())
+    documented = (ROOT / "docs/eigh.md").read_text()
+    assert used and [name for name in used if f"`{name}" not in documented] == []
 
 
 @pytest.mark.parametrize(
@@ -61,7 +60,7 @@ def test_a_copy_of_the_first_released_entry_still_runs(kernel_device, monkeypatc
 )
 def test_involutions_are_not_tried_where_padding_swells_them(kernel_device, batch, n, is_tried):
     a = torch.empty((), device=kernel_device).expand(batch, n, n)
-    assert involution.worth_asking(a) == is_tried
+    assert involution.worth_probing(a) == is_tried
 
 
 @pytest.mark.gpu

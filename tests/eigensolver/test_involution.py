@@ -4,12 +4,18 @@ import pytest
 import torch
 
 from kernelcup.kernels.eigensolver import involution
-from kernelcup.kernels.eigensolver.involution import plain
 from problems.eigh.reference import check_implementation, generate_input
 from tests.eigensolver.hard_matrices import hard_batch, rotated
+from tests.eigensolver.reference import involution as reference
 
 INVOLUTIONS = ["hadamard", "sine_transform", "exchange", "reflector", "signed_swaps"]
 IMPOSTORS = ["involution_with_an_outlier", "projector", "ris"]
+
+
+@pytest.fixture(autouse=True)
+def _the_reference_stands_in_without_a_device(request, monkeypatch):
+    if "kernel_device" not in request.fixturenames:
+        monkeypatch.setattr(involution, "attempt", reference.attempt)
 
 
 def of_ranks(n, ranks):
@@ -50,8 +56,8 @@ def test_a_stowaway_goes_to_the_general_solver():
 )
 @pytest.mark.parametrize("batch", [4, 45])
 def test_only_batches_of_mostly_involutions_are_tried(kernel_device, batch, case):
-    likely = involution.Question(generate_input(batch, 131, 0, seed=1, case=case, stowaway=1))
-    assert likely.wait() == likely.answer.item() == (case == "clustered")
+    probe = involution.Probe(generate_input(batch, 131, 0, seed=1, case=case, stowaway=1))
+    assert probe.wait() == probe.answer.item() == (case == "clustered")
 
 
 @pytest.mark.parametrize("place", ["one eigenvalue", "one entry", "scale"])
@@ -86,7 +92,7 @@ def test_kernels_measure_what_the_gates_measure(kernel_device):
     a[1] *= 1.02  # and this in the residual
     a[3, 100, 2] = torch.nan
     values, q, share = involution.attempt(a.to(kernel_device))
-    exact = plain.gate_share(a.double(), values.cpu().double(), q.cpu().double())
+    exact = reference.gate_share(a.double(), values.cpu().double(), q.cpu().double())
     assert share[:2].tolist() == pytest.approx(exact[:2].tolist(), rel=0.02)
     assert share[2].item() == pytest.approx(exact[2].item(), abs=0.1)
     assert share[:2].min() > 1 > share[2] and share[3].isnan()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import cusolver, involution, pipeline, small
+from kernelcup.kernels.eigensolver import cusolver, involution, small, syevd
 
 Precision = Literal["high", "fast"]
 PRECISIONS = get_args(Precision)
@@ -53,11 +53,11 @@ def _may_be_differentiated(a: Tensor) -> bool:
     )
 
 
-def _general(a: Tensor, precision: str, head: pipeline.HeadStart = None) -> tuple[Tensor, Tensor]:
+def _general(a: Tensor, precision: str, started: syevd.Speculation = None) -> tuple[Tensor, Tensor]:
     if small.supports(a):
         return small.solve(a, precision)
-    if pipeline.supports(a, precision):
-        return pipeline.solve(a, precision, head)
+    if syevd.supports(a, precision):
+        return syevd.solve(a, precision, started)
     if not a.is_cuda:
         return torch.linalg.eigh(a)
     if precision == "high":
@@ -79,13 +79,13 @@ def _orthogonalised(q: Tensor) -> Tensor:
 
 def _route(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
     """The routes of submission.py; the involution path is too rough for "high"."""
-    if precision == "high" or not involution.worth_asking(a):
+    if precision == "high" or not involution.worth_probing(a):
         return _general(a, precision)
-    likely = involution.Question(a)
-    head = pipeline.head_start(a, unless=likely.answer)
-    if likely.wait():
+    probe = involution.Probe(a)
+    started = syevd.speculative_start(a, cancelled=probe.answer)
+    if probe.wait():
         return involution.solve(a, lambda rest: _general(rest, precision))
-    return _general(a, precision, head)
+    return _general(a, precision, started)
 
 
 # Defined piece by piece: torch.library.custom_op adds more host time than a small solve takes.

@@ -1,4 +1,4 @@
-// Fills memory with zeros, a word to a thread.
+// Fills `count` words with zeros, a word to a thread. LAPACK: laset.
 #include "common.cuh"
 
 extern "C" __global__ void __launch_bounds__(256) clear(uint32_t* words, int count) {

@@ -1,14 +1,19 @@
-// Brings each matrix's eigenvalues back to its own scale, and says whether fp16 may have cost it
-// too much: a block a matrix.
+// Undoes the scaling of each matrix's eigenvalues, and flags the matrices whose residual fp16 may
+// have made too large. A CTA takes a matrix.
 //
-// Rounding errors are weighed by the spectrum, so the 2-norm of a residual column is a small
-// multiple of ε·‖A‖₂, the larger the more of the eigenvalues are large. Its 1-norm is at most √n
-// times that. The gate is relative to ‖A‖₁, of which three columns give a lower bound.
+// The 2-norm of a residual column is a small multiple of ε·‖A‖₂, which grows with the share of
+// eigenvalues that are large. Its 1-norm is at most √n times that. The gate is relative to ‖A‖₁, of
+// which three columns give a lower bound.
 #include "warp.cuh"
 
 constexpr int SAMPLES = 3, WARPS_A_SAMPLE = 4, THREADS = 32 * SAMPLES * WARPS_A_SAMPLE;
 
-// A matrix is doubtful if by_largest·max|L| + by_mean·mean(L²)/max|L| may exceed ‖A‖₁.
+//   a              in   [batch, n, n]; read only with `doubtful`
+//   scales         in   [batch]
+//   scaled_values  in   [batch, n], ascending
+//   values         out  [batch, n]
+//   doubtful       out  [batch] or null: whether by_largest·max|L| + by_mean·mean(L²)/max|L| may
+//                  exceed ‖A‖₁
 extern "C" __global__ void __launch_bounds__(THREADS)
     unscale(const float* __restrict__ a, const float* __restrict__ scales,
             const float* __restrict__ scaled_values, float* __restrict__ values, int n,

@@ -16,29 +16,32 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver.involution import plain
-from kernelcup.kernels.eigensolver.involution.question import Question
-from kernelcup.kernels.eigensolver.pipeline import SCRATCH_BYTES, SCRATCH_INPUTS
-from kernelcup.kernels.eigensolver.verdicts import which
+from kernelcup.kernels.eigensolver.involution.probe import Probe
+from kernelcup.kernels.eigensolver.pinned_flags import which
+from kernelcup.kernels.eigensolver.syevd import SCRATCH_BYTES, SCRATCH_INPUTS
+
+__all__ = ["Probe", "solve", "worth_probing"]
 
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 # The gates narrow with n, and below this fp16 fails them.
 LEAST_ORDER = 128
-# Under this batch·n³, the general solver is too quick to pay for the wait after a `Question`.
+# Under this batch·n³, the general solver is too quick to pay for the wait after a `Probe`.
 LEAST_WORK = 2**34
 # The share of each gate that an accepted answer may use; the rest covers the test's own rounding.
 ACCEPTED_SHARE = 0.75
 
-# The kernels pad to whole tiles. With the general solver's head start, they hold this many such
-# batches in fp32, which for some orders is more scratch memory than we promise.
+# The kernels pad to whole tiles. With the general solver's speculative start, they hold this many
+# such batches in fp32, which for some orders is more scratch memory than we promise.
 _PADDING, _PADDED_COPIES = 128, 4.3
 
 
-def worth_asking(a: Tensor) -> bool:
-    """Whether this shape can afford a `Question`. On a CPU, LAPACK beats the short cut anyway."""
+def worth_probing(a: Tensor) -> bool:
+    """Whether this shape can afford a `Probe`. On a CPU, LAPACK beats the short cut anyway."""
     batch, n, _ = a.shape
     if n < LEAST_ORDER or batch * n**3 < LEAST_WORK or not jit.can_launch(a.device):
+        return False
+    if not jit.current_gpu(a.device).arch.mma:
         return False
     padded_bytes = 4 * batch * (n + -n % _PADDING) ** 2
     if _PADDED_COPIES * padded_bytes > SCRATCH_INPUTS * a.nbytes + SCRATCH_BYTES:
@@ -46,13 +49,8 @@ def worth_asking(a: Tensor) -> bool:
     return not (a.is_cuda and torch.cuda.is_current_stream_capturing())
 
 
-def likely(a: Tensor) -> bool:
-    """Whether most of the batch may be involutions, by one row each of a sample."""
-    return Question(a).wait()
-
-
 def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
-    """(L, Q) for any contiguous fp32 [batch, n, n], from its lower triangle."""
+    """(L, Q) from the lower triangles of contiguous fp32 `a`, which is `worth_probing`."""
     values, vectors, share = attempt(a)
     if rejected := which(~(share <= ACCEPTED_SHARE)):  # NaN too
         values[rejected], vectors[rejected] = general(a[rejected])
@@ -61,10 +59,7 @@ def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
 
 def attempt(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """L and Q as if every matrix were an involution, and the share of the gates that each uses."""
-    fits_fp16 = a.shape[-1] >= LEAST_ORDER
-    if fits_fp16 and jit.can_launch(a.device) and jit.device_limits().capability >= (8, 0):
-        # Importing Triton takes a while, and most processes never meet an involution.
-        from kernelcup.kernels.eigensolver.involution import tensor_cores
+    # Importing Triton takes a while, and most processes never meet an involution.
+    from kernelcup.kernels.eigensolver.involution import tensor_cores
 
-        return tensor_cores.attempt(a)
-    return plain.attempt(a)
+    return tensor_cores.attempt(a)

@@ -1,4 +1,5 @@
 // The signed Cholesky factorisation D + S = C·S·Cᵀ of one 64×64 diagonal block of each matrix.
+// LAPACK: potf2 and trti2, with signs.
 //
 // Thread i keeps row i of D in registers, and a step sends one column through shared memory. 64
 // more threads put the rows of the identity through the same elimination. They end with C⁻ᵀS, which
@@ -10,8 +11,10 @@
 constexpr int BLOCK = 64;
 constexpr float SQRT_TWO = 1.41421356f;
 
-// `blocks` is [batch, 64, 64]: D on entry, and S·C⁻¹ on exit. `reflectors` is [batch, size, size],
-// and gets C + √2·I at (start, start). `signs` is [batch, size].
+// A CTA takes a matrix.
+//   blocks      in, out  [batch, 64, 64]: D on entry, and S·C⁻¹ on exit
+//   reflectors  out      [batch, size, size] fp16: gets C + √2·I at (start, start)
+//   signs       out      [batch, size]: gets S from `start` on
 extern "C" __global__ void __launch_bounds__(2 * BLOCK)
     factor_diagonal(float* blocks, uint16_t* reflectors, float* signs, int size, int start) {
   __shared__ __align__(16) float columns[2][BLOCK];

@@ -1,4 +1,5 @@
 // Inverts, in place, the lower triangle of 64×64 blocks of VᵀV with its diagonal halved.
+// LAPACK: trti2.
 //
 // A thread finds one column by forward substitution, in registers. All threads need the same entry
 // of the triangle at the same time, so shared memory serves them with broadcasts.
@@ -6,6 +7,7 @@
 
 constexpr int BLOCK = 64;
 
+// `blocks` is [grid, 64, 64], in and out.
 extern "C" __global__ void __launch_bounds__(BLOCK) invert_diagonal(float* blocks) {
   __shared__ __align__(16) float gram[BLOCK][BLOCK];
   __shared__ float inverse_diagonal[BLOCK];

@@ -1,18 +1,20 @@
 // Rounds a lower triangle to a whole symmetric fp16 matrix, padded with the identity, and adds up
 // the magnitudes in each column.
 //
-// Bound by memory. A thread block takes a 64×64 block on or below the diagonal through shared
+// Bound by memory. A CTA takes a 64×64 block on or below the diagonal through shared
 // memory, and writes it both ways round. A thread writes runs of eight.
 #include "half.cuh"
 #include "warp.cuh"
 
 constexpr int BLOCK = 64, THREADS = 256;
 
-// `packed` is [batch, size, size], and `sums` [batch, size] starts as zeros.
+//   a       in       [batch, n, n]
+//   packed  out      [batch, size, size] fp16
+//   sums    in, out  [batch, size], zeroed: each column's 1-norm
 extern "C" __global__ void __launch_bounds__(THREADS)
     round_and_mirror(const float* __restrict__ a, uint16_t* packed, float* sums, int n, int size) {
   __shared__ float block[BLOCK][BLOCK + 1];
-  // Block rows i and count − 1 − i make one row of count + 1 thread blocks.
+  // Block rows i and count − 1 − i make one row of count + 1 CTAs.
   const int count = size / BLOCK, total = count * (count + 1) / 2;
   const int64_t matrix = blockIdx.x / total;
   const int pair = blockIdx.x % total / (count + 1), place = blockIdx.x % total % (count + 1);

@@ -10,7 +10,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernelcup.kernels.eigensolver.involution import plain
 from kernelcup.kernels.eigensolver.involution.tiles import (
     BLOCK,
     TILE,
@@ -19,8 +18,9 @@ from kernelcup.kernels.eigensolver.involution.tiles import (
     triangle_place,
 )
 
-RESIDUAL_UNITS = tl.constexpr(plain.RESIDUAL_UNITS)
-RECONSTRUCTION_UNITS = tl.constexpr(plain.RECONSTRUCTION_UNITS)
+# The gates, in units of n·2⁻²³·‖A‖₁.
+RESIDUAL_UNITS = tl.constexpr(200)
+RECONSTRUCTION_UNITS = tl.constexpr(400)
 
 
 @triton.jit

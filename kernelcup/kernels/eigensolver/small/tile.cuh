@@ -23,7 +23,7 @@ DEVICE void load_floats(float* target, const float* source) {
 }
 
 // A thread's share of a tile: N/16 rows of four columns.
-struct Patch {
+struct Fragment {
   static constexpr int ROWS = N / 16;
   int row = threadIdx.x / (N / 4) * ROWS, column = threadIdx.x % (N / 4) * 4;
   float value[ROWS][4];

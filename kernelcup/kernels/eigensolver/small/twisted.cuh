@@ -4,10 +4,10 @@
 // of them factorise T − λI from its two ends, and the twist between those factorisations gives the
 // vector (Parlett and Dhillon). Nothing here makes the vectors of a cluster orthogonal.
 #pragma once
-#include "reduce.cuh"
+#include "sytd2.cuh"
 #include "warp.cuh"
 
-constexpr int SECTION_ROUNDS = 11;  // 5¹¹ > 2²⁵
+constexpr int SECTION_ROUNDS = 11;    // 5¹¹ > 2²⁵
 constexpr float LEAST_PIVOT = 1e-8f;  // beside a largest entry of 32 or more
 constexpr float RESIDUAL_LIMIT = 8 * EPSILON;
 
@@ -52,7 +52,8 @@ DEVICE int count_below(const float* d, const float* e_squared, float x) {
   return count;
 }
 
-// All groups cut the same intervals at the same points, so the results ascend whatever the rounding.
+// All groups cut the same intervals at the same points, so the results ascend whatever the
+// rounding.
 DEVICE float find_eigenvalue(const Tridiagonal& t, int n, float bound) {
   float d[N], e_squared[N];
   load_floats<N>(d, t.d);

@@ -1,0 +1,145 @@
+"""From the tridiagonal matrix's eigenvectors Z back to A's (LAPACK's ormtr): Q = H₀H₁… Z.
+
+The reflectors' type sets the precision: fp16 works in fp16 and ends with a Newton–Schulz step; fp32
+works in split precision and needs none. P is n rounded up to 16.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from kernelcup.kernels import jit, tensor_map
+
+LARGEST_FUSED = 512
+
+_PANEL, _TILE = 128, 64
+_LARFT_SHARED_BYTES = {torch.float16: 112_640, torch.float32: 178_176}
+_SOURCES = {path.stem: path for path in Path(__file__).parent.glob("*.cu")}
+
+
+def larft(reflectors: Tensor, taus: Tensor) -> Tensor:
+    """U, such that each panel's product is I − VᵀU. It splits fp32 reflectors in place.
+
+    Hₖ = I − taus[k]·v·vᵀ, where v is row k of `reflectors` [B, P, P], zero up to column k. A v that
+    is not zero has a norm between ½ and 16. It is read only from its panel's first column on.
+    """
+    u = torch.empty_like(reflectors)
+    _larft(range(_panels(taus.shape[1])), reflectors, taus, u)
+    return u
+
+
+class AsyncLarft:
+    """`larft`, part by part on a second stream, while the caller's stream has other work."""
+
+    def __init__(self, reflectors: Tensor, taus: Tensor) -> None:
+        # Allocated now, it shares no memory with the work that it will run beside.
+        self._tensors = reflectors, taus, torch.empty_like(reflectors)
+        self.stream = torch.cuda.Stream() if reflectors.is_cuda else None
+        self._matrices = self._panels = 0  # what is done already
+
+    @contextlib.contextmanager
+    def beside(self, matrices: int, columns: int) -> Iterator[None]:
+        """Takes the first `columns` of the first `matrices`, which are final before this block."""
+        padded = self._tensors[0].shape[-1]
+        panels = _panels(padded) if columns == padded else columns // _PANEL
+        if self.stream and panels:
+            self.stream.wait_stream(torch.cuda.current_stream())
+        yield
+        # Launched last, it fills the SMs that the block leaves idle. First, it would crowd them.
+        old, new = range(self._matrices), range(self._matrices, matrices)
+        for part, span in ((old, range(self._panels, panels)), (new, range(panels))):
+            if part and span:
+                with torch.cuda.stream(self.stream):
+                    _larft(span, *(x[part.start : part.stop] for x in self._tensors))
+        if panels:
+            self._matrices, self._panels = matrices, panels
+
+    def wait(self) -> None:
+        """Holds the caller's stream until all on `stream` is done."""
+        if self.stream:
+            torch.cuda.current_stream().wait_stream(self.stream)
+
+    def result(self) -> Tensor:
+        self.wait()
+        return self._tensors[2]
+
+
+def apply(reflectors: Tensor, u: Tensor, vectors: Tensor) -> Tensor:
+    """Q, fp32 [B, n, n] and column-major. This overwrites `u` and `vectors` [B, n, n]."""
+    n, padded = vectors.shape[-1], reflectors.shape[-1]
+    rows = _padded_rows(vectors, padded)
+    if rows.dtype == torch.float32:
+        _larfb(rows, reflectors, u)
+    elif padded <= LARGEST_FUSED:
+        rows = _fused(rows, reflectors, u)
+    else:
+        _larfb(rows, reflectors, u)
+        rows = _newton_schulz(rows, u)
+    return rows[:, :n, :n].mT
+
+
+def _padded_rows(vectors: Tensor, padded: int) -> Tensor:
+    """Eigenvectors as rows of a zero-padded [B, P, P], of which stedc returns a view."""
+    batch, n, _ = vectors.shape
+    if vectors.stride() == (padded * padded, 1, padded):
+        return vectors.as_strided((batch, padded, padded), (padded * padded, padded, 1))
+    return pad(vectors.mT, (0, padded - n, 0, padded - n)).contiguous()
+
+
+def _kernel(name: str, shared: int, **defines: int) -> jit.Kernel:
+    return jit.load(_SOURCES[name], name, SHARED_BYTES=shared, **defines)
+
+
+def _tile_maps(*tensors: Tensor) -> list[bytes]:
+    return [tensor_map.describe(tensor, (1, _PANEL, _TILE)) for tensor in tensors]
+
+
+def _halves(reflectors: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
+    """V and U as fp16, which is how larft.cu leaves them in either precision."""
+    return reflectors.view(torch.float16), u.view(torch.float16).view(-1, *u.shape[1:])
+
+
+def _panels(padded: int) -> int:
+    return -(-padded // _PANEL)
+
+
+def _larft(panels: range, reflectors: Tensor, taus: Tensor, u: Tensor) -> None:
+    batch, padded, _ = reflectors.shape
+    grid, shared = (batch, len(panels)), _LARFT_SHARED_BYTES[u.dtype]
+    kernel = _kernel("larft", shared, FP32=reflectors.dtype == torch.float32)
+    v_halves, u_halves = _halves(reflectors, u)
+    maps = *_tile_maps(v_halves), tensor_map.describe(u_halves, (1, 16, _TILE))
+    kernel.launch(grid, 256, *maps, taus, u, padded, panels.start, shared=shared)
+
+
+def _fused(rows: Tensor, reflectors: Tensor, u: Tensor) -> Tensor:
+    batch, padded, _ = rows.shape
+    out, gpu = torch.empty_like(rows, dtype=torch.float32), jit.current_gpu()
+    slabs, shared = _panels(padded), gpu.arch.shared_per_block
+    ctas, maps = slabs * min(batch, gpu.sm_count // slabs), _tile_maps(rows, reflectors, u)
+    kernel = _kernel("fused_f16", shared, TILES=-(-padded // _TILE))
+    kernel.launch(ctas, 384, *maps, u, out, batch, padded, shared=shared, cooperative=True)
+    return out
+
+
+def _larfb(rows: Tensor, reflectors: Tensor, u: Tensor) -> None:
+    (batch, padded, _), gpu = rows.shape, jit.current_gpu()
+    ctas, shared = min(batch * _panels(padded), gpu.sm_count), gpu.arch.shared_per_block
+    kernel = _kernel("larfb_f16" if rows.dtype == torch.float16 else "larfb_f32", shared)
+    maps = _tile_maps(rows.view(torch.float16), *_halves(reflectors, u))
+    kernel.launch(ctas, 384, *maps, batch, padded, shared=shared)
+
+
+def _newton_schulz(rows: Tensor, scratch: Tensor) -> Tensor:
+    (batch, padded, _), gpu = rows.shape, jit.current_gpu()
+    out, shared = torch.empty_like(rows, dtype=torch.float32), gpu.arch.shared_per_block
+    y, m = (tensor_map.describe(tensor, (1, _TILE, _TILE)) for tensor in (rows, scratch))
+    arguments = (y, m, scratch, out.new_empty(batch, padded), out, batch, padded)
+    for correct in (0, 1):
+        kernel = _kernel("newton_schulz", shared, CORRECT=correct)
+        kernel.launch(gpu.sm_count, 384, *arguments, shared=shared)
+    return out

@@ -1,0 +1,138 @@
+// Applies the block reflectors to fp32 eigenvectors, in place: Y ← Y − (Y·Vᵀ)·U, last panel first
+// (sm_90a). LAPACK: ormtr, as one larfb for each panel. The work is laid out as in larfb_f16.cu.
+//
+// Every operand is the sum of two fp16 halves, so a product is three on the tensor cores. Those
+// truncate their sums, so each tile's product starts from zero, small terms first, and is added to
+// the rest in plain fp32. larft.cu has already split V and U.
+#include "registers.cuh"
+#include "slab_cache.cuh"
+#include "split.cuh"
+
+typedef SweepMemory<2> SharedStorage;
+constexpr float UNSCALE = 1 / (SPLIT_SCALE * SPLIT_SCALE);
+
+// A warp's 16 rows, times SPLIT_SCALE.
+template <int COLUMNS>
+struct SplitRows {
+  Operand<COLUMNS> high, low;
+
+  DEVICE void assign(const float (&values)[COLUMNS / 2], float scale) {
+#pragma unroll
+    for (int i = 0; i < COLUMNS / 4; ++i)
+      split_pair(values[2 * i] * scale, values[2 * i + 1] * scale, high[i / 4][i % 4],
+                 low[i / 4][i % 4]);
+  }
+};
+
+// Where accumulators i and i + 1 lie in a slot, whose two swizzled tiles hold 32 columns each.
+DEVICE float2& pair_in(Tile* slot, int i) {
+  const int lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lane / 4 + i / 2 % 2 * 8;
+  const int chunk = (i / 4 % 4 * 2 + lane / 2 % 2) ^ lane / 4;
+  return *reinterpret_cast<float2*>(slot[i / 16] + 128 * row + 16 * chunk + lane % 2 * 8);
+}
+
+DEVICE void read_values(float (&y)[TILE / 2], Tile* slot) {
+#pragma unroll
+  for (int i = 0; i < TILE / 2; i += 2) {
+    const float2 pair = pair_in(slot, i);
+    y[i] = pair.x, y[i + 1] = pair.y;
+  }
+}
+
+// slot += weights · U, whose halves are the pipeline's next two tiles. `y` gets the result too.
+DEVICE void subtract(SharedStorage::Panels& pipeline, Tile* slot, float (&y)[TILE / 2],
+                     const SplitRows<PANEL>& weights) {
+  float sums[TILE / 2] = {};
+  const int high = pipeline.consumer_wait(), low = pipeline.consumer_wait();
+  pin_registers(sums);
+  start_update(sums, weights.high, pipeline.tiles[low]);
+  start_update(sums, weights.low, pipeline.tiles[high]);
+  start_update(sums, weights.high, pipeline.tiles[high]);
+  read_values(y, slot);
+  wgmma_wait();
+  pipeline.consumer_release(high);
+  pipeline.consumer_release(low);
+  pin_registers(sums);
+#pragma unroll
+  for (int i = 0; i < TILE / 2; ++i) y[i] += sums[i] * UNSCALE;
+#pragma unroll
+  for (int i = 0; i < TILE / 2; i += 2) pair_in(slot, i) = make_float2(y[i], y[i + 1]);
+}
+
+// projection += y · Vᵀ. The pipeline's next two tiles hold V, split.
+DEVICE void project(SharedStorage::Panels& pipeline, float (&projection)[PANEL / 2],
+                    const float (&y)[TILE / 2]) {
+  SplitRows<TILE> rows;
+  rows.assign(y, SPLIT_SCALE);
+  const int stages[2] = {pipeline.consumer_wait(), pipeline.consumer_wait()};
+#pragma unroll
+  for (int part = 0; part < 2; ++part) {  // 64 reflectors at a time, for want of registers
+    float sums[32] = {};
+    pin_registers(sums);
+    wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < 12; ++i) {
+      const int term = i / 4, k = i % 4;
+      wgmma_f16<false>(sums, term == 1 ? rows.low[k] : rows.high[k],
+                       halves_descriptor(pipeline.tiles[stages[k / 2]], part, k % 2, term == 0));
+    }
+    wgmma_commit();
+    wgmma_wait();
+    pin_registers(sums);
+#pragma unroll
+    for (int i = 0; i < 32; ++i) projection[32 * part + i] += sums[i];
+  }
+  pipeline.consumer_release(stages[0]);
+  pipeline.consumer_release(stages[1]);
+}
+
+DEVICE void larfb(SharedStorage::Cache& cache, SharedStorage::Panels& pipeline, int tiles) {
+  SplitRows<PANEL> weights = {};  // −Y·Vᵀ of the panel that is yet to be subtracted
+  for (Sweep sweep{(tiles - 1) / 2, tiles}; sweep.panel >= -1; --sweep.panel) {
+    float projection[PANEL / 2] = {};
+#pragma unroll 1
+    for (int step = 0; step < sweep.length(); ++step) {
+      const int tile = sweep.tile(step);
+      float y[TILE / 2];
+      Tile* slot = cache.await(tile);
+      if (sweep.subtracts(tile))
+        subtract(pipeline, slot, y, weights);
+      else
+        read_values(y, slot);
+      cache.release(tile);
+      if (sweep.panel >= 0) project(pipeline, projection, y);
+    }
+    weights.assign(projection, -1 / SPLIT_SCALE);
+  }
+}
+
+// The maps count 16-bit words.
+//   y  in, out  maps the fp32 eigenvectors, in rows, as [batch, padded, 2·padded]
+//   v  in       maps the split reflectors likewise
+//   u  in       maps the halves of U from larft.cu, as [2·batch, padded, padded]
+extern "C" __global__ void __launch_bounds__(384, 1)
+    larfb_f32(const __grid_constant__ TensorMap y, const __grid_constant__ TensorMap v,
+              const __grid_constant__ TensorMap u, int batch, int padded) {
+  DYNAMIC_SHARED(memory);
+  SharedStorage& shared = *reinterpret_cast<SharedStorage*>(align_for_tiles(memory));
+  shared.init();
+  auto cache = shared.cache();
+  auto pipeline = shared.pipeline();
+  const int tiles = (padded + TILE - 1) / TILE, slabs = (tiles + 1) / 2;
+
+  if (__shfl_sync(FULL_WARP, threadIdx.x / 32, 0) < CONSUMER_WARPS) {
+    raise_registers_to<240>();
+    for (int item = blockIdx.x; item < batch * slabs; item += gridDim.x)
+      larfb(cache, pipeline, tiles);
+  } else {
+    lower_registers_to<24>();
+    if (threadIdx.x == 256)
+      for_each_step(batch, tiles, [&](BoxCorner at, Sweep sweep, int tile) {
+        for (int half = 0; half < 2 && sweep.subtracts(tile); ++half)
+          pipeline.load(u, {2 * at.matrix + half, (sweep.panel + 1) * PANEL, at.column});
+        for (int part = 0; part < 2 && sweep.panel >= 0; ++part)
+          pipeline.load(v, {at.matrix, sweep.panel * PANEL, 2 * at.column + part * TILE});
+      });
+    if (threadIdx.x == 288) cache.run(y, batch, tiles);
+  }
+}

@@ -1,0 +1,1 @@
+"""Each phase in plain batched torch, with the roundings of its kernels."""

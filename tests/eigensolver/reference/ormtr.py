@@ -1,0 +1,40 @@
+"""ormtr in plain torch, with the kernels' roundings."""
+
+import torch
+from torch import Tensor
+
+PANEL = 128
+
+
+def larft(reflectors: Tensor, taus: Tensor) -> Tensor:
+    """U for each panel V of reflectors, such that its product, last first, is I − VᵀU."""
+    panels = []
+    for v, tau in zip(reflectors.double().split(PANEL, 1), taus.split(PANEL, 1), strict=True):
+        weighted = tau[..., None] * v
+        coupling = weighted @ v.mT
+        panels.append(
+            torch.linalg.solve_triangular(coupling, weighted, upper=False, unitriangular=True)
+        )
+    return torch.cat(panels, 1).to(reflectors.dtype)
+
+
+def apply(reflectors: Tensor, u_matrix: Tensor, vectors: Tensor) -> Tensor:
+    n = vectors.shape[-1]
+
+    def stored(x: Tensor) -> Tensor:
+        return x.to(reflectors.dtype).double()
+
+    y = stored(vectors.mT)
+    for first in reversed(range(0, n, PANEL)):
+        v, u = (x[:, first : first + PANEL, :n].double() for x in (reflectors, u_matrix))
+        y = stored(y - stored(y @ v.mT) @ u)
+    if reflectors.dtype == torch.float16:
+        y = y + stored((torch.eye(n, device=y.device) - y @ y.mT) / 2) @ y
+    return y.float().mT
+
+
+def relative_residuals(a: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
+    """‖AQ − QL‖₁ / ‖A‖₁, from the lower triangle, without any rounding."""
+    a, q = (a.tril() + a.tril(-1).mT).double(), vectors.double()
+    residual = torch.linalg.matrix_norm(a @ q - q * values[:, None], 1)
+    return torch.where(residual == 0, 0, residual / torch.linalg.matrix_norm(a, 1)).float()
