@@ -11,11 +11,6 @@ from kernelcup.problem import Problem, is_safe_name
 from kernelcup.submission import Submission
 
 _OWN_FOLDER = ".entry"
-_CUDA_CALLER = """\
-from kernelcup.runner import cuda_entry
-
-custom_kernel = cuda_entry.load(__file__, {name!r}, {headers!r})
-"""
 
 
 @dataclass(frozen=True)
@@ -56,26 +51,22 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def stage(folder: Path, problem: Problem, submission: Submission, sandboxed: bool) -> Stage:
-    source = {"submission.py": submission.source.encode()}
-    if submission.is_cuda:
-        headers = "" if sandboxed or submission.files else str(submission.folder or "")
-        caller = _CUDA_CALLER.format(name=submission.name, headers=headers)
-        source = {"submission.cu": source["submission.py"], "submission.py": caller.encode()}
+    name = "submission.cu" if submission.is_cuda else "submission.py"
     files = without_solution(problem.files) if problem.allow_reference is False else problem.files
     # Python and the dynamic loader may search the runner's working folder before the entry is
     # imported, while the runner is still trusted, so no file that the entry names lies there.
     home = folder / _OWN_FOLDER if submission.files else folder
     write_files(folder, files)
-    write_files(home, {**submission.files, **source})
+    write_files(home, {**submission.files, name: submission.source.encode()})
     snapshot = None
     if submission.library is not None:
         snapshot = folder / ".library"
         write_files(snapshot / "kernels", {"__init__.py": b"", **submission.library})
     original = None if sandboxed or submission.files else _unchanged_original(submission)
-    return Stage(submission, folder, original or home / "submission.py", snapshot)
+    return Stage(submission, folder, original or home / name, snapshot)
 
 
 def _unchanged_original(submission: Submission) -> Path | None:
-    if (path := submission.path) is None or submission.is_cuda:
+    if (path := submission.path) is None or (path.suffix == ".cu") != submission.is_cuda:
         return None
     return path if path.is_file() and Submission.read(path).source == submission.source else None

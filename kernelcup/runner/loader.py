@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import kernelcup
+from kernelcup.runner import cuda_entry
 
 _LIBRARY = "kernelcup.kernels"
 _ADAPTER = "kernelcup_adapter"
@@ -33,6 +34,8 @@ def load_kernel(path: Path, hide_library: bool, snapshot: Path | None) -> Callab
     """`snapshot` is a folder whose kernels/ stands in for the installed library."""
     # pip puts ninja, which `load_inline` runs, beside a Python that may not be on the PATH.
     os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{Path(sys.executable).parent}"
+    if path.suffix == ".cu":
+        return cuda_entry.load(path)
     if hide_library:
         sys.meta_path.insert(0, _HideLibrary)
     if snapshot:

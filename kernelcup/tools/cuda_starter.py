@@ -50,7 +50,7 @@ def _dtype(tensor: torch.Tensor) -> str:
 def _input(index: int, values: Values) -> str:
     if isinstance(first := values[0], int | float):
         kind, getter = ("int64_t", "integer") if isinstance(first, int) else ("double", "real")
-        return f"const {kind} in{index} = call.{getter}({index});  // {first}"
+        return f"const {kind} in{index} = call.{getter}({index});  // {str(first).lower()}"
     tensors = [value for value in values if value is not None]
     facts = [" or ".join(dict.fromkeys(map(_dtype, tensors)))] if tensors else []
     facts += [] if first is None else [str(list(first.shape))]

@@ -68,14 +68,12 @@ def flattened(value: Any) -> Iterator[Any]:
         raise TypeError(f"a .cu entry takes tensors and numbers, not a {type(value).__name__}")
 
 
-def load(caller: str, name: str, folder: str) -> Callable[[Any], Any]:
-    """Loads the .cu beside `caller`. Messages call it `name`, and its headers are in `folder`."""
-    path = Path(caller).with_suffix(".cu")
+def load(path: Path) -> Callable[[Any], Any]:
     on_gpu = torch.cuda.is_available()
-    source = path.read_text(encoding="utf-8")
-    enter = _build(source, name, folder or str(path.parent), on_gpu).kernelcup_enter
+    source = path.read_text(encoding="utf-8-sig")
+    enter = _build(source, str(path), str(path.parent), on_gpu).kernelcup_enter
     if not on_gpu and "<<<" in source:  # Its launches would fail without a word.
-        raise RuntimeError(f"{name} compiles, but its kernels need a GPU")
+        raise RuntimeError(f"{path} compiles, but its kernels need a GPU")
     enter.argtypes, enter.restype = (ctypes.POINTER(_Call), ctypes.c_bool), ctypes.c_char_p
     return _Entry(enter, on_gpu)
 
