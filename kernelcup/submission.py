@@ -34,6 +34,8 @@ class Submission:
     """A snapshot to run against in place of kernelcup/kernels, by path relative to that."""
     link_target: str = ""
     """What the file is called in `folder`, if `name` is that of a link to it."""
+    cache: Path | None = None
+    """A file in which a sandboxed run keeps what it compiled, for later runs that name it too."""
 
     @property
     def path(self) -> Path | None:

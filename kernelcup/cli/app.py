@@ -16,6 +16,7 @@ from kernelcup.errors import UsageError
 # torch and optional extras inside its functions.
 COMMANDS = {
     "eval": ("evaluate:command", "Check a submission and time it."),
+    "suite": ("suite:command", "Judge a folder of entries on a folder of problems."),
     "problems": ("problems:command", "List the built-in problems, or describe one."),
     "new": ("new:command", "Write a starter, or a folder for a new problem."),
     "tune": ("tune:command", "Find the fastest setting for each ranked case."),

@@ -1,6 +1,7 @@
 """`kernelcup eval`: check and time a file."""
 
 import contextlib
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Annotated
@@ -21,6 +22,7 @@ from kernelcup.errors import UsageError
 from kernelcup.judge import Limits, Options, Sampling, Sandbox, Session
 from kernelcup.problem import Problem
 from kernelcup.result import Mode, Result, Status
+from kernelcup.runner.sandbox import compile_cache
 from kernelcup.spec import parse_spec
 from kernelcup.submission import Submission
 
@@ -107,7 +109,7 @@ def _run_once(
     others = [defaults.read_rival(problem, path) for path in vs]
     entries = [submission, *others]
     if session.options.sandbox is not Sandbox.OFF:
-        entries = [with_neighbours(entry, staged_modules(problem))[0] for entry in entries]
+        entries = [_for_sandbox(problem, entry) for entry in entries]
     with live_progress() as progress:
         session.problem, session.progress = problem, progress
         result, *rivals = session.evaluate(entries)
@@ -125,6 +127,12 @@ def _run_once(
         hint += " `#!POPCORN leaderboard NAME`"
         console(stderr=True).print(plain(hint), style="yellow", soft_wrap=True)
     return result
+
+
+def _for_sandbox(problem: Problem, entry: Submission) -> Submission:
+    """Each file has a compile cache of its own, since another may be a stranger's."""
+    cache = compile_cache.path_for(entry.path, problem.name)
+    return dataclasses.replace(with_neighbours(entry, staged_modules(problem))[0], cache=cache)
 
 
 def reproduction(problem: Problem, submission: Submission, result: Result, options: Options) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from kernelcup import shipped
 from kernelcup.board.store import Store, new_run, new_uid
 from kernelcup.entries import library
-from kernelcup.judge import Options, Progress, evaluate
+from kernelcup.judge import Options, Progress, Session
 from kernelcup.problem import Problem
 from kernelcup.result import Result
 from kernelcup.submission import Submission
@@ -42,13 +42,18 @@ def judge_together(
     problem: Problem, candidates: Sequence[Candidate], options: Options, progress: OnProgress = None
 ) -> list[Judged]:
     """One run for all of them, on the same inputs and with their calls alternating."""
+    with Session(problem, options, progress) as session:
+        return judge_in(session, candidates)
+
+
+def judge_in(session: Session, candidates: Sequence[Candidate]) -> list[Judged]:
     installed = library.read(shipped.LIBRARY)
     # With no folder a file imports only the neighbours that are stored with it.
     submissions = [
         dataclasses.replace(library.completed(candidate.submission, installed), folder=None)
         for candidate in candidates
     ]
-    results = evaluate(problem, submissions, options, progress)
+    results = session.evaluate(submissions)
     sitting = new_uid()
     return [
         Judged(each, result, sitting, library.used(ran, installed, result.library_files))

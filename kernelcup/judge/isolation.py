@@ -17,6 +17,7 @@ from kernelcup.judge import host
 from kernelcup.judge.cgroup import Cgroup
 from kernelcup.judge.interpreter import python_command
 from kernelcup.judge.options import Limits, Options
+from kernelcup.runner.sandbox import compile_cache
 from kernelcup.runner.sandbox.policy import FEATURES, Policy
 
 _SYSTEM = (
@@ -31,12 +32,13 @@ _NEEDED_PACKAGES = ("torch", "triton", "numpy", "psutil")
 class Isolation:
     """One sandbox. Start it with `their_descriptor` passed along, and then call `started`."""
 
-    def __init__(self, folder: Path, options: Options) -> None:
+    def __init__(self, folder: Path, options: Options, cache: Path | None = None) -> None:
         kind = socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK
         self._status, theirs = socket.socketpair(type=kind)
         self.their_descriptor = theirs.detach()
         self._cgroup = Cgroup.create(options.limits.memory_mb * 10**6)
         self._facts: dict[str, Any] = {}
+        self._cache, self._cache_folders = cache, list[int]()
         mount_point = folder.with_suffix(".root")
         mount_point.mkdir()
         self.policy = Policy(
@@ -49,6 +51,7 @@ class Isolation:
             cgroup=str(self._cgroup.folder) if self._cgroup else None,
             processes=options.limits.processes,
             file_bytes=options.limits.file_mb * 10**6,
+            cache=str(cache) if cache else None,
             status_descriptor=self.their_descriptor,
         )
         self.home = {"HOME": str(folder), "TMPDIR": str(folder)}
@@ -79,6 +82,9 @@ class Isolation:
     def close(self) -> None:
         self._read()
         self._status.close()
+        while self._cache and self._cache_folders:
+            compile_cache.save(folder := self._cache_folders.pop(), self._cache)
+            os.close(folder)
         if self._cgroup:
             self._cgroup.remove()
 
@@ -102,8 +108,9 @@ class Isolation:
         # Linux reports a reset, once, if the sandbox has ended with exemptions unread.
         for _ in range(2):
             with contextlib.suppress(OSError):
-                while message := self._status.recv(1 << 16):
-                    self._facts |= json.loads(message)
+                while (received := socket.recv_fds(self._status, 1 << 16, 1))[0]:
+                    self._facts |= json.loads(received[0])
+                    self._cache_folders += received[1]
         return self._facts
 
 
@@ -152,7 +159,7 @@ def _shown() -> list[Path]:
 
 def _hidden(options: Options) -> list[Path]:
     """Nothing is shown unless it is needed, but these may lie in something that is, as /usr."""
-    paths = [shipped.ROOT, *options.hidden]
+    paths = [shipped.ROOT, compile_cache.path_for().parent, *options.hidden]
     paths += [Path(store)] if (store := os.environ.get("KERNELCUP_HOME")) else []
     return [*paths, shipped.LIBRARY] if options.hide_kernels else paths
 

@@ -13,10 +13,12 @@ import torch
 from kernelcup.judge import staging
 from kernelcup.judge.answers import CaseCheck
 from kernelcup.judge.check import check_problem
+from kernelcup.judge.contestant import Contestant
 from kernelcup.judge.device import describe_chosen
 from kernelcup.judge.options import Options, Progress, Sandbox
 from kernelcup.judge.remote import Remote
 from kernelcup.judge.run import Run
+from kernelcup.judge.verdict import Failure
 from kernelcup.judge.visibility import visible_devices
 from kernelcup.problem import Problem
 from kernelcup.result import Device, Result
@@ -65,6 +67,16 @@ class Judge:
         self, problem: Problem, options: Options, submissions: Sequence[Submission]
     ) -> list[Result]:
         return judge(problem, submissions, options, self._progress)
+
+    def compile(self, problem: Problem, options: Options, submission: Submission) -> None:
+        with tempfile.TemporaryDirectory(prefix="kernelcup-") as folder:
+            sandboxed = options.sandbox is not Sandbox.OFF
+            stage = staging.stage(Path(folder).resolve() / "0", problem, submission, sandboxed)
+            contestant = Contestant(Remote(stage, options), options, None)
+            with contextlib.closing(contestant), contextlib.suppress(Failure):
+                contestant.open()
+                contestant.remote.allow(options.limits.timeout_s or problem.test_timeout, "import")
+                contestant.load()
 
     def check_problem(self, problem: Problem, options: Options) -> list[CaseCheck]:
         return check_problem(problem, options.device, self._progress)

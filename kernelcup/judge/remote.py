@@ -43,7 +43,8 @@ class Remote:
         printed, their_output = os.pipe()
         inherited = [their_output, their_messages.fileno(), their_descriptors.fileno()]
         sandboxed, variables = options.sandbox is not Sandbox.OFF, stage.submission.environment
-        self.isolation = Isolation(stage.folder, options) if sandboxed else None
+        cache = stage.submission.cache
+        self.isolation = Isolation(stage.folder, options, cache) if sandboxed else None
         if self.isolation:
             inherited.append(self.isolation.their_descriptor)
         home = self.isolation.home if self.isolation else {}

@@ -27,7 +27,10 @@ class Session:
     """
 
     def __init__(
-        self, problem: Problem, options: Options | None = None, progress: OnProgress | None = None
+        self,
+        problem: Problem | None = None,
+        options: Options | None = None,
+        progress: OnProgress | None = None,
     ) -> None:
         self.problem, self.options, self.progress = problem, options or Options(), progress
         self._judge: _JudgeProcess | None = None
@@ -52,6 +55,10 @@ class Session:
         """
         return self._ask("evaluate", list(submissions))
 
+    def compile(self, submission: Submission) -> None:
+        """Only imports it, so that what it builds then is in its cache. A failure is ignored."""
+        self._ask("compile", submission)
+
     def check_problem(self) -> list[CaseCheck]:
         """Whether the problem's checker accepts what is right and fails what is not."""
         return self._ask("check_problem")
@@ -67,6 +74,8 @@ class Session:
         return self._judge
 
     def _ask(self, request: str, *arguments: Any) -> Any:
+        if self.problem is None:
+            raise UsageError("the session has no problem yet")
         judge = self._running_judge()
         if self._loaded_version not in (None, self.problem.version):
             judge.ask(("restart",))  # A problem's code may have changed torch's settings.

@@ -51,6 +51,7 @@ def _run_child(url: str, config: WorkerConfig) -> None:
 class CardWorker:
     def __init__(self, fleet: Fleet, config: WorkerConfig) -> None:
         self._fleet, self._config = fleet, config
+        self._session = config.session()
         self._state = Worker(f"{socket.gethostname()}/{os.getpid()}/{config.device}", config.gpu)
 
     def run(self) -> None:
@@ -59,7 +60,7 @@ class CardWorker:
             self._handle(attempt_id, task)
 
         threading.Thread(target=self._send_heartbeats, daemon=True).start()
-        self._fleet.celery.Worker(
+        worker = self._fleet.celery.Worker(
             hostname=f"kernelcup@{self._state.name}",
             queues=[queue_name(self._config.gpu)],
             pool_cls="solo",
@@ -69,7 +70,9 @@ class CardWorker:
             without_gossip=True,
             without_mingle=True,
             without_heartbeat=True,
-        ).start()
+        )
+        with self._session:
+            worker.start()
 
     def _handle(self, attempt_id: str, task: str) -> None:
         if not _retrying(lambda: self._fleet.take(attempt_id)):
@@ -77,7 +80,7 @@ class CardWorker:
             return
         self._state = dataclasses.replace(self._state, attempt_id=attempt_id)
         try:
-            report = execute(records.from_json(Task, json.loads(task)), self._config)
+            report = execute(records.from_json(Task, json.loads(task)), self._config, self._session)
         except Exception as error:
             _log.exception("the task could not be run")
             report = Report(error=f"{type(error).__name__}: {error}")

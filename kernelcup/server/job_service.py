@@ -5,7 +5,7 @@ import logging
 
 from kernelcup.board import names
 from kernelcup.board.database import StoreError
-from kernelcup.board.store import Store, new_run
+from kernelcup.board.store import Store, new_run, new_uid
 from kernelcup.errors import RecordError, UsageError
 from kernelcup.judge import Options
 from kernelcup.problem import Problem
@@ -24,6 +24,7 @@ class JobService:
         """Of `options`, the limits and the sampling apply to every job."""
         self.queue = Queue(store)
         self._store, self._competition, self._options = store, competition, options
+        self._identity = new_uid()  # Another server on the same workers may have the same users.
 
     def worker_joined(self, gpu: str) -> None:
         self.queue.register_gpu(gpu)
@@ -82,7 +83,10 @@ class JobService:
         # One at a time now, so that the page of similar entries need not read thousands at once.
         similarity.remember(self._store, {entry.id: similarity.fingerprint(submission)})
         task = Task.of(problem if is_organisers else problem.for_uploads(), [submission], options)
-        return dataclasses.replace(task, traced=job.mode == PROFILE)
+        # A ranked run has no cache: it could note the secret cases there for a later run to print,
+        # or run code from it that its stored source lacks.
+        owner = "" if task.mode is Mode.LEADERBOARD else f"{self._identity}/{entry.user}"
+        return dataclasses.replace(task, traced=job.mode == PROFILE, owner=owner)
 
     def _record(self, job: Job, report: Report) -> None:
         with self._store.database.write():

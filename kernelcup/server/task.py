@@ -1,7 +1,6 @@
 """What a worker is given and what it gives back. Both are plain JSON, and name no server's file."""
 
 import dataclasses
-import functools
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -13,17 +12,16 @@ from kernelcup import records
 from kernelcup.board.names import one_line
 from kernelcup.entries import judging, selection
 from kernelcup.errors import RecordError, UsageError
-from kernelcup.judge import Limits, Options, Progress, Sampling, Sandbox, describe_device
+from kernelcup.judge import Limits, Options, Progress, Sampling, Sandbox, Session
 from kernelcup.judge.staging import write_files
 from kernelcup.problem import Problem, is_safe_name, load_problem
 from kernelcup.result import Mode, Result
+from kernelcup.runner.sandbox import compile_cache
 from kernelcup.spec import Spec
 from kernelcup.submission import Submission
 from kernelcup.tools.profile import CaseProfile, trace_cases
 
 SCHEMA = 1
-
-_described = functools.cache(describe_device)
 
 Files = dict[str, str]
 """By path. Each character stands for one byte, so that any file travels in JSON."""
@@ -53,10 +51,12 @@ class PackedSubmission:
         library = None if submission.library is None else pack_files(submission.library)
         return cls(submission.name, submission.source, files, environment, library)
 
-    def unpack(self) -> Submission:
+    def unpack(self, cache: Path | None) -> Submission:
         library = None if self.library is None else unpack_files(self.library)
         files = unpack_files(self.files)
-        return Submission(self.name, self.source, None, files, self.environment, library)
+        return Submission(
+            self.name, self.source, None, files, self.environment, library, cache=cache
+        )
 
 
 @dataclass(frozen=True)
@@ -76,6 +76,8 @@ class Task:
     sampling: Sampling
     traced: bool = False
     """If the one submission passes, its timed cases are run again under the profiler."""
+    owner: str = ""
+    """Tasks with one owner and problem share a compile cache. With none, compilers start cold."""
 
     @classmethod
     def of(cls, problem: Problem, submissions: Sequence[Submission], options: Options) -> Self:
@@ -128,12 +130,16 @@ class WorkerConfig:
     sandbox: Sandbox = Sandbox.REQUIRED
     hidden: tuple[Path, ...] = ()
 
+    def session(self) -> Session:
+        """For all of the worker's tasks."""
+        return Session(None, Options(device=self.device, sandbox=self.sandbox), _log_notice)
 
-def execute(task: Task, config: WorkerConfig) -> Report:
+
+def execute(task: Task, config: WorkerConfig, session: Session) -> Report:
     try:
         if task.schema > SCHEMA:
             raise UsageError("the job comes from a newer kernelcup; upgrade this worker")
-        options = Options(
+        session.options = options = Options(
             mode=task.mode,
             cases=task.cases,
             seed=task.seed,
@@ -144,12 +150,14 @@ def execute(task: Task, config: WorkerConfig) -> Report:
             sandbox=config.sandbox,
             hidden=config.hidden,
         )
-        candidates = [judging.Candidate("", each.unpack()) for each in task.submissions]
+        cache = compile_cache.path_for(task.owner, task.problem) if task.owner else None
+        candidates = [judging.Candidate("", each.unpack(cache)) for each in task.submissions]
         for submission in (each.submission for each in candidates if each.submission.needs):
-            if reason := selection.unmet_need(submission, _described(config.device)):
+            if reason := selection.unmet_need(submission, session.describe_device()):
                 return Report(unmet_need=reason)
         problem, profile = _problem(task), []
-        judged = judging.judge_together(problem, candidates, options, _log_notice)
+        session.problem = problem
+        judged = judging.judge_in(session, candidates)
         if task.traced and (first := judged[0]).result.passed:
             submission, cases = first.candidate.submission, first.result.timed_cases
             profile = trace_cases(problem, submission, options, cases, _log_notice)

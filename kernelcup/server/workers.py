@@ -5,6 +5,7 @@ import threading
 from collections.abc import Sequence
 from typing import Protocol
 
+from kernelcup.judge import Session
 from kernelcup.server.job_service import JobService
 from kernelcup.server.task import WorkerConfig, execute
 
@@ -52,6 +53,10 @@ class LocalWorkers:
         return gpu.lower() in map(str.lower, self.present())
 
     def _work(self, config: WorkerConfig) -> None:
+        with config.session() as session:
+            self._take_jobs(config, session)
+
+    def _take_jobs(self, config: WorkerConfig, session: Session) -> None:
         job = report = None
         while not self._stopping.is_set():
             try:
@@ -62,7 +67,7 @@ class LocalWorkers:
                 job = report = None
                 if claimed := self._jobs.next_task(config.gpu):
                     job, task = claimed
-                    report = execute(task, config)
+                    report = execute(task, config, session)
                 else:
                     self._stopping.wait(POLL_S)
             except Exception:

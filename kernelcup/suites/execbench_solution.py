@@ -13,19 +13,24 @@ _COMPILED = (".cu", ".cpp", ".cc", ".cxx", ".c")
 
 
 def build(solution: dict[str, Any], parent: Path) -> Callable[..., Any]:
-    """Writes its sources into a new folder under `parent`."""
+    """Writes Python sources into a new folder under `parent`."""
     try:
         spec, sources = solution["spec"], {s["path"]: s["content"] for s in solution["sources"]}
         file, _, function = spec["entry_point"].partition("::")
     except KeyError as error:
         raise ImportError(f"the solution has no key {error}") from None
     name = "solution_" + hashlib.sha256(json.dumps(solution).encode()).hexdigest()[:16]
+    if not file.endswith(".py"):
+        from torch.utils.cpp_extension import get_default_build_root
+
+        parent = Path(get_default_build_root(), "sources")  # Or ninja would build it every time.
     folder = parent / name
     for written, content in sources.items():
         if not (path := (folder / written).resolve()).is_relative_to(folder.resolve()):
             raise ImportError(f"the solution's source {written!r} would land outside its folder")
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(content, encoding="utf-8")
+        if not path.exists() or path.read_bytes() != content.encode():
+            path.write_bytes(content.encode())
     if file.endswith(".py"):
         sys.path.insert(0, str(folder))
         module = importlib.import_module(".".join(PurePosixPath(file).with_suffix("").parts))

@@ -18,7 +18,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 FUNCTIONS = {
     "kernelcup.kernels": "eigh mm_mxfp8 moe_align sdpa",
     "kernelcup.kernels.mxfp8": "backends dequantize quantize swizzle unswizzle",
-    "kernelcup.judge": "evaluate",
+    "kernelcup.judge": "evaluate Session Session.evaluate",
     "kernelcup.problem": "load_problem",
     "kernelcup.submission": "Submission.read",
     "kernelcup.tuning": "Space Space.choose remembered",
@@ -34,6 +34,8 @@ RECORDS = {
     "kernelcup.server.standings": "OverallStandings OverallRow Award",
     "kernelcup.server.web.api": "QueueInfo",
     "kernelcup.judge.answers": "CaseCheck",
+    "kernelcup.batch.ledger": "Outcome",
+    "kernelcup.batch.summary": "Summary",
     "kernelcup.tools.nsight": "Counters",
     "kernelcup.tools.sanitize": "Sanitized Finding Tool",
     "kernelcup.tools.timeline": "Timeline Kernel Gap",

@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.board.support import ROOT, run
 
 _LINKED = ("Makefile", "benchmarks", "eval.py", "kernelcup", "problems", "scripts")
-_TIMING = {"eval", "submit", "compare", "rejudge", "profile", "serve"}
+_TIMING = {"eval", "submit", "compare", "rejudge", "profile", "serve", "suite"}
 
 
 class Terminal(contextlib.ExitStack):

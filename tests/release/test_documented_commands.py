@@ -43,6 +43,10 @@ def files_for(page):
             return {"mine.py": starter, "cup.yml": blocks(page, "yaml")[0]}
         case "tools.md":
             return {"tiled.py": blocks(page, "python")[0] + LAUNCH}
+        case "automation.md":
+            return {"mine.py": starter, "judge_it.py": blocks(page, "python")[0]}
+        case "batch.md":
+            return {"entries/eigh.py": starter}
         case "gpumode.md":
             staged = {path.name: path.read_text() for path in ROOT.glob("problems/eigh/*.py")}
             return staged | {"cases.txt": "batch: 2; n: 8; cond: 1; seed: 1\n"}
@@ -77,9 +81,11 @@ def test_a_pages_commands_run_and_write_what_they_name(page, terminal):
             assert (terminal.folder / written).stat().st_size
 
 
-@pytest.mark.parametrize("page", ["submissions.md"])
-def test_the_judge_runs_from_python_as_shown(page, terminal):
-    assert terminal.type(Line("python judge_it.py", "")).startswith("passed")
+@pytest.mark.parametrize(
+    ("page", "printed"), [("submissions.md", "passed"), ("automation.md", "error .*\npassed")]
+)
+def test_the_judge_runs_from_python_as_shown(page, printed, terminal):
+    assert re.match(printed, terminal.type(Line("python judge_it.py", "")), re.S)
 
 
 @pytest.mark.parametrize(

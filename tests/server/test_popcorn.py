@@ -7,15 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from kernelcup.entries import judging
 from kernelcup.judge import Sampling, Sandbox
-from kernelcup.judge.process import judge
 from kernelcup.result import Case, Kind, Status
 from kernelcup.server import profiles
 from kernelcup.server.task import Report, WorkerConfig, execute
 from kernelcup.tools import profile
 from kernelcup.tools.timeline import Kernel, Timeline
 from tests.board.support import failure
+from tests.judge.support import judge_in_this_process
 from tests.server.support import SOURCE, accepted, as_popcorn, until, upload
 
 
@@ -88,14 +87,14 @@ def test_a_diagnosis_reaches_the_field_that_the_client_shows(site, problem, stat
 
 
 def test_profile_waits_for_a_trace_from_the_sandbox_and_is_not_ranked(site, monkeypatch):
-    for module in (judging, profile):  # Spares two imports of torch.
-        monkeypatch.setattr(module, "evaluate", judge)
+    judge_in_this_process(monkeypatch)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with ThreadPoolExecutor() as pool:
         reply = pool.submit(upload, site.ann, path="/double/H100/profile")
         job, task = until(lambda: site.jobs.next_task("H100"))
         task = dataclasses.replace(task, sampling=Sampling(budget_s=0))
-        report = execute(task, WorkerConfig("cpu", "H100", Sandbox.ON))
+        with (config := WorkerConfig("cpu", "H100", Sandbox.ON)).session() as session:
+            report = execute(task, config, session)
         site.jobs.complete(job, Report.from_json(report.to_json()))
         (profiled,) = reply.result().json()["results"]
     assert [case["spec"] for case in profiled["cases"]] == [{"n": 8}, {"n": 16}]
@@ -104,6 +103,16 @@ def test_profile_waits_for_a_trace_from_the_sandbox_and_is_not_ranked(site, monk
     assert site.ranking() == []
     assert site.ann.delete("/user/submissions/1").is_success
     assert profiles.load(site.store, 1) == []
+
+
+def test_a_user_has_a_compile_cache_of_their_own_and_a_ranked_run_none(site):
+    owners = []
+    for client, mode in [(site.ann, "test"), (site.ann, "benchmark"), (site.bob, "test")]:
+        accepted(client, path=f"/submission/double/H100/{mode}")
+        owners.append(site.jobs.next_task("H100")[1].owner)
+    accepted(site.boss)
+    assert owners[0] == owners[1] != owners[2] and all(owners)
+    assert site.jobs.next_task("H100")[1].owner == ""
 
 
 def test_a_trace_is_cut_to_size_and_holds_no_escapes(site):

@@ -14,6 +14,8 @@ from typing import Any
 
 import torch
 
+from kernelcup.runner.cuda_entry.last_build import LastBuild
+
 _HERE = Path(__file__).parent
 _FLAGS_LINE = re.compile(r"(?im)^//[ \t]*!KERNELCUP[ \t]+nvcc[ \t]+(.+)")
 _MAX_DIMS = 8
@@ -82,7 +84,7 @@ def _build(source: str, name: str, folder: str, on_gpu: bool) -> ctypes.CDLL:
     toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
     if not (nvcc := shutil.which("nvcc") or shutil.which(f"{toolkit}/bin/nvcc")):
         raise RuntimeError("a .cu entry needs nvcc, from the CUDA toolkit, on PATH or in CUDA_HOME")
-    major, minor = torch.cuda.get_device_capability() if on_gpu else (9, 0)
+    major, minor = torch.cuda.get_device_capability() if on_gpu else _capability_to_come()
     arch = f"{major}{minor}{'a' if major >= 9 else ''}"  # With the card's own instructions.
     with tempfile.TemporaryDirectory() as scratch:
         unit, library = Path(scratch, "entry.cu"), Path(scratch, "entry.so")
@@ -92,10 +94,14 @@ def _build(source: str, name: str, folder: str, on_gpu: bool) -> ctypes.CDLL:
         command += [f"-gencode=arch=compute_{arch},code=sm_{arch}", "-I", folder, "-I", str(_HERE)]
         command += [str(unit), "-o", str(library)]
         command += [flag for line in _FLAGS_LINE.findall(source) for flag in shlex.split(line)]
-        built = subprocess.run(command, capture_output=True, text=True, errors="replace")
-        if built.returncode:
-            raise RuntimeError(f"nvcc failed:\n{built.stdout}{built.stderr}")
-        print(built.stdout + built.stderr, end="")
+        last = LastBuild((source, nvcc, arch), folder)
+        if not last.restore(library):
+            command += ["-MD", "-MF", str(rule := Path(scratch, "entry.d"))]
+            built = subprocess.run(command, capture_output=True, text=True, errors="replace")
+            if built.returncode:
+                raise RuntimeError(f"nvcc failed:\n{built.stdout}{built.stderr}")
+            print(built.stdout + built.stderr, end="")
+            last.replace(library, rule)
         try:
             return ctypes.CDLL(str(library))
         except OSError as error:
@@ -103,6 +109,12 @@ def _build(source: str, name: str, folder: str, on_gpu: bool) -> ctypes.CDLL:
                 'define `extern "C" void custom_kernel(kernelcup::Call&)`, and link all it uses'
             )
             raise RuntimeError(f"{name} must {wanted} ({error})") from None
+
+
+def _capability_to_come() -> tuple[int, int]:
+    """`suite` compiles ahead where there is no GPU, and names it as torch would have it."""
+    named = re.match(r"(\d+)\.(\d)", os.environ.get("TORCH_CUDA_ARCH_LIST", ""))
+    return (int(named[1]), int(named[2])) if named else (9, 0)
 
 
 class _Entry:

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 from kernelcup.runner import linux
+from kernelcup.runner.sandbox import compile_cache
 from kernelcup.runner.sandbox.policy import Policy
 
 _RDONLY, _NOSUID, _NODEV, _NOEXEC, _REMOUNT = 1, 2, 4, 8, 32
@@ -59,12 +60,16 @@ def cover_read_only(path: Path) -> None:
 def _add_scratch(policy: Policy, root: Path, owner: int) -> None:
     """The working folder, /tmp and /dev/shm share one tmpfs, and so one limit."""
     scratch = root / ".scratch"
+    cached = compile_cache.load(Path(policy.cache)) if policy.cache else {}
     staged = sum(path.stat().st_size + 4096 for path in Path(policy.folder).rglob("*"))
+    staged += sum(len(content) + 4096 for *_, content in cached.values())
     _mount_tmpfs(scratch, f"size={policy.file_bytes + staged},nr_inodes={_MAX_FILES}")
     for number, target in enumerate((*SCRATCH_FOLDERS, policy.folder)):
         part = scratch / str(number)
         if target == policy.folder:
             shutil.copytree(target, part)
+        elif Path(compile_cache.FOLDER).is_relative_to(target):
+            compile_cache.unpack(cached, part / Path(compile_cache.FOLDER).name)
         part.mkdir(exist_ok=True)
         if os.getuid() != owner:
             for path in (part, *part.rglob("*")):

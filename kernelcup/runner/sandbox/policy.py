@@ -29,6 +29,9 @@ class Policy:
     """One to join, which limits memory. Without it memory is measured."""
     processes: int
     file_bytes: int
+    cache: str | None
+    """The file of a compile cache to start with."""
     status_descriptor: int
     """A packet socket. It gets JSON: the features in force, and at the end an exit code or a
-    limit's name. It brings the inodes of the judge's own buffers."""
+    limit's name; also a descriptor of the compile cache's folder. It brings the inodes of the
+    judge's own buffers."""

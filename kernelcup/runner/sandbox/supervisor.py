@@ -8,6 +8,7 @@ import json
 import os
 import resource
 import signal
+import socket
 import stat
 import struct
 import sys
@@ -20,7 +21,7 @@ import psutil
 
 from kernelcup import records
 from kernelcup.runner import linux
-from kernelcup.runner.sandbox import filesystem, landlock, seccomp, usage
+from kernelcup.runner.sandbox import compile_cache, filesystem, landlock, seccomp, usage
 from kernelcup.runner.sandbox.policy import Policy
 
 WATCH_INTERVAL_S = 0.05
@@ -83,6 +84,7 @@ class _Supervisor:
                 self._features.remove("mount namespace")
             else:
                 filesystem.enter(self._policy)
+                self._hand_out_cache()
         linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         # Not getpid(): with no /proc of its own, this process has another number there.
@@ -101,6 +103,15 @@ class _Supervisor:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] == command:
                     return self._report(exit_code=os.waitstatus_to_exitcode(ended[1]))
+
+    def _hand_out_cache(self) -> None:
+        """The judge's descriptor keeps the folder readable after the sandbox has ended."""
+        os.environ.update(compile_cache.VARIABLES)
+        if self._policy.cache:
+            folder = os.open(compile_cache.FOLDER, os.O_RDONLY)
+            with socket.socket(fileno=os.dup(self._policy.status_descriptor)) as status:
+                socket.send_fds(status, [b"{}"], [folder])
+            os.close(folder)
 
     def _exceeded_limit(self, init: psutil.Process, meter: usage.MemoryMeter) -> str | None:
         processes = [usage.threads_of(child.pid) for child in init.children(recursive=True)]

@@ -1,0 +1,1 @@
+"""`kernelcup suite`: judges a folder of entries against a folder of problems."""
