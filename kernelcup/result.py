@@ -64,6 +64,8 @@ class Device:
     peak_bytes_per_s: float | None = None
     peak_flops_per_s: float | None = None
     """Dense 16-bit tensor-core arithmetic at the highest clock, for architectures we know."""
+    target: str = ""
+    """The architecture that KERNELCUP_TARGET held the library to. `name` then ends in it too."""
 
 
 @dataclass(frozen=True)

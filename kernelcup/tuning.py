@@ -11,6 +11,7 @@ def custom_kernel(data):
 import functools
 import inspect
 import math
+import os
 import platform
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
@@ -123,4 +124,7 @@ def device_label() -> str:
     if not torch.cuda.is_available():
         return platform.machine()
     card = torch.cuda.get_device_properties(torch.cuda.current_device())
-    return f"sm_{card.major}{card.minor} x{card.multi_processor_count}"
+    arch = f"sm_{card.major}{card.minor}"
+    target = os.environ.get("KERNELCUP_TARGET", "").strip().lower() or arch
+    label = f"{arch} x{card.multi_processor_count}"
+    return label if target == arch else f"{label} as {target}"

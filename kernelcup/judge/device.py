@@ -14,6 +14,7 @@ import torch
 
 import kernelcup
 from kernelcup.errors import UsageError
+from kernelcup.kernels.arch import for_capability, hold
 from kernelcup.result import Device
 
 # NVML's reasons for lowered clocks, without idling and clocks that someone set on purpose.
@@ -55,10 +56,12 @@ def describe_gpu(
     arch = f"sm_{properties.major}{properties.minor}"
     if hip:
         arch = properties.gcnArchName.split(":")[0]
+    target = "" if hip else _target(properties)
     cycles_per_s = 1e3 * properties.clock_rate * properties.multi_processor_count
     return Device(
-        name=properties.name,
+        name=f"{properties.name} as {target}" if target else properties.name,
         arch=arch,
+        target=target,
         num_cu=properties.multi_processor_count,
         num_chiplets=_amd_chiplets(properties.pci_bus_id, kfd_nodes) if hip else 1,
         memory_bytes=properties.total_memory,
@@ -66,6 +69,16 @@ def describe_gpu(
         peak_bytes_per_s=peak or None,
         peak_flops_per_s=_FLOPS_PER_CYCLE.get(arch, 0) * cycles_per_s or None,
     )
+
+
+def _target(properties: Any) -> str:
+    """The architecture that KERNELCUP_TARGET has this card stand in for, if any."""
+    card = for_capability(properties.major, properties.minor)
+    try:
+        held = hold(card, os.environ.get("KERNELCUP_TARGET", ""))
+    except ValueError as error:
+        raise UsageError(str(error)) from None
+    return held.name if held.host else ""
 
 
 def _amd_chiplets(pci_bus: int, kfd_nodes: Path) -> int:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kernelcup.kernels.attention.api import sdpa
     from kernelcup.kernels.eigensolver.api import eigh
-    from kernelcup.kernels.moe.align import moe_align
-    from kernelcup.kernels.mxfp8.gemm import mm_mxfp8
+    from kernelcup.kernels.moe.api import moe_align
+    from kernelcup.kernels.mxfp8.api import mm_mxfp8
 
 __all__ = ["eigh", "mm_mxfp8", "moe_align", "sdpa"]
 
 _MODULES = {
     "eigh": "eigensolver.api",
-    "mm_mxfp8": "mxfp8.gemm",
-    "moe_align": "moe.align",
+    "mm_mxfp8": "mxfp8.api",
+    "moe_align": "moe.api",
     "sdpa": "attention.api",
 }
 

@@ -51,6 +51,8 @@ class Dispatcher(Generic[Call, Result]):
         self._routes: dict[Hashable, tuple[Route, dict[Hashable, Callable[[Call], Result]]]] = {}
 
     def __call__(self, call: Call, configure: Configure | None = None) -> Result:
+        if not isinstance(call[0], Tensor):
+            self._choose(call, None)  # raises, with the argument's name
         device = call[0].device
         if call[0].is_cuda and device.index != torch._C._cuda_getDevice():
             with torch.cuda.device(device):
@@ -59,11 +61,15 @@ class Dispatcher(Generic[Call, Result]):
         layouts = [
             (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % 16)
             if isinstance(x, Tensor)
-            else x
+            else (x, type(x))  # 4.0 equals 4
             for x in call
         ]
-        key = (gpu, *layouts)
-        if (known := self._routes.get(key)) is None:
+        key: Any = (gpu, *layouts)
+        try:
+            known = self._routes[key]
+        except (KeyError, TypeError):  # `choose` refuses what cannot be hashed, such as a list.
+            known = None
+        if known is None:
             if len(self._routes) >= _MAX_DESCRIPTIONS:
                 self._routes.clear()
             known = self._routes[key] = self._choose(call, gpu), {}

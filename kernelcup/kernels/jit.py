@@ -52,14 +52,6 @@ def current_gpu(device: torch.device | None = None) -> Gpu:
     return _gpu(None if device is None else device.index)
 
 
-device_limits = current_gpu
-
-
-def DeviceLimits(sm_count: int, shared: int, capability: tuple[int, int]) -> Gpu:
-    record = arch.for_capability(*capability)
-    return Gpu(record, sm_count, record.max_cluster)
-
-
 def can_launch(device: torch.device) -> bool:
     """Whether kernels can reach the tensors on this device."""
     return device.type == _DEVICE_TYPE and torch.version.hip is None
@@ -98,7 +90,6 @@ class Kernel:
         cluster: int = 1,
         cooperative: bool = False,
         pdl: bool = False,
-        overlap: bool = False,
     ) -> None:
         """Start `grid` blocks (not clusters) with `shared` bytes of dynamic shared memory each.
 
@@ -107,7 +98,6 @@ class Kernel:
         `pdl` (programmatic dependent launch) the kernel may start before the one ahead of it ends,
         and must call `wait_for_previous_kernel()` before it touches global memory.
         """
-        pdl = pdl or overlap
         device = torch._C._cuda_getDevice()
         stream = torch._C._cuda_getCurrentRawStream(device)
         config, function, fill, pointers, addresses = self._plan(
@@ -131,12 +121,14 @@ class Kernel:
     def resident_blocks(self, block: Dim, *, shared: int = 0, cluster: int = 1) -> int:
         """How many blocks the current stream can run at once. Cache it under `current_gpu()`."""
         gpu = current_gpu()
+        if cluster > gpu.arch.max_cluster:
+            return 0
         device = torch.cuda.current_device()
         function, stream = self._function(device), torch._C._cuda_getCurrentRawStream(device)
         threads = math.prod(three_dims(block))
         with _in_context(_stream_context(device, stream)):
             per_sm = driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(function, threads, shared)
-            blocks = _check(per_sm) * gpu.sm_count
+            blocks = min(_check(per_sm), gpu.arch.blocks_per_sm(shared)) * gpu.sm_count
             if cluster == 1:
                 return blocks
             config = _config(stream, cluster, block, shared, cluster, False, False)
@@ -169,6 +161,8 @@ class Kernel:
     def _make_plan(self, device: int, *key: Any) -> tuple[Any, ...]:
         """All of a launch that does not depend on the arguments' values."""
         function = self._function(device)
+        if (cluster := key[4]) > _arch(device).max_cluster:
+            raise CudaError(f"{self.name}: {_arch(device)} has no clusters of {cluster}")
         codes = [argument_code(kind) for kind in key[7:]]
         sizes = [struct.calcsize(code) for code in codes]
         with _in_context(_primary_context(device)):
@@ -261,7 +255,7 @@ def _module(device: int, path: Path, defines: tuple[tuple[str, int], ...]) -> An
 
 @functools.cache
 def _arch(device: int) -> Arch:
-    return arch.for_capability(*torch.cuda.get_device_capability(device))
+    return arch.for_card(*torch.cuda.get_device_capability(device))
 
 
 @functools.cache

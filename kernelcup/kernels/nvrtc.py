@@ -88,15 +88,18 @@ def _compile(path: Path, options: list[str]) -> tuple[bytes, str]:
         text = log.decode(errors="replace").replace("\0", "").strip()
         if status:
             raise CompileError(f"{path.name}: {status.name}\n{text}")
-        code = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-        nvrtc.nvrtcGetCUBIN(program, code)
+        size, read = nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN
+        if options[0].startswith("-arch=compute_"):
+            size, read = nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX
+        code = bytearray(size(program)[1])
+        read(program, code)
         return bytes(code), text
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 
 
 def cubin(path: Path, arch: str, defines: Mapping[str, int]) -> bytes:
-    """Machine code for every kernel in the file."""
+    """Machine code for every kernel in the file; for a `compute_` architecture, PTX."""
     options = _options(arch, defines)
     key = (source_texts(path), options, _version())
     return cached(path.stem, key, ".cubin", lambda: _compile(path, options)[0])

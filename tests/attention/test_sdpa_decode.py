@@ -6,17 +6,18 @@ import math
 import pytest
 import torch
 
+from kernelcup.kernels import jit
+from kernelcup.kernels.attention import DecodeConfig
 from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.decode import plan_decode
-from kernelcup.kernels.attention.tuning import DecodeTuning
+from kernelcup.kernels.attention.decode import prepare
 
-TUNING = DecodeTuning(warps=2, stages=2, blocks_per_sm=1)
+CONFIG = DecodeConfig(warps=2, blocks_per_sm=1)
 SPLIT = (3, 6, 2, 5, 333, 104)  # five blocks to a key head
 WHOLE = (3, 16, 1, 1, 101, 64)
 
 
 def decode(call, **changes):
-    return plan_decode(call, dataclasses.replace(TUNING, **changes))(call)
+    return prepare(call, jit.current_gpu(), dataclasses.replace(CONFIG, **changes))(call)
 
 
 @pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
@@ -48,12 +49,12 @@ def test_decode_is_right(kernel_device, draw, assert_right, shape, dtype, option
     ],
     ids=str,
 )
-def test_splits_join_within_a_cluster(kernel_device, draw, assert_right, shape, options):
+def test_splits_combine_within_a_cluster(kernel_device, draw, assert_right, shape, options):
     data = draw(shape, **options)
     assert_right(data, decode(Call(*data), cluster=16))
 
 
-def test_more_splits_than_the_merge_loads_at_once(kernel_device, draw, assert_right):
+def test_more_splits_than_combine_loads_at_once(kernel_device, draw, assert_right):
     data = draw((1, 2, 1, 1, 45 * 64, 64), values="peaked")
     assert_right(data, decode(Call(*data)))
 

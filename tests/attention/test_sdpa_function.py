@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kernelcup.kernels import sdpa
-from kernelcup.kernels.attention import through_torch
+from kernelcup.kernels.attention import routing, through_torch
 
 SHAPE = (3, 4, 2, 5, 7, 8)
 
@@ -95,18 +95,38 @@ def test_nan_past_a_length_reaches_neither_output_nor_gradients(draw, device):
     torch.testing.assert_close(dirty, clean)
 
 
-def test_torch_never_gets_more_than_65535_batch_elements(draw, assert_right, monkeypatch):
-    sizes, attend = [], through_torch.scaled_dot_product_attention
+@pytest.fixture
+def shapes(monkeypatch):
+    """The batch and the rows of each call that torch gets."""
+    seen, attend = [], through_torch._attend
 
-    def spy(q, *rest, **options):
-        sizes.append(len(q))
-        return attend(q, *rest, **options)
+    def spy(call, q, *rest):
+        seen.append(q.shape[:2])
+        return attend(call, q, *rest)
 
-    monkeypatch.setattr(through_torch, "scaled_dot_product_attention", spy)
+    monkeypatch.setattr(through_torch, "_attend", spy)
+    return seen
+
+
+@pytest.mark.parametrize("masking", ["mask", "ragged"])
+def test_a_large_mask_goes_to_torch_in_parts(draw, monkeypatch, shapes, masking):
+    *tensors, mask, lengths, _ = draw((2, 2, 1, 11, 9, 8), dtype="fp32", masking=masking)
+
+    def attend(*qkv):
+        return call((*qkv, mask, lengths, True))
+
+    whole = with_gradients(attend, tensors)
+    monkeypatch.setattr(through_torch, "MAX_MASK_ELEMENTS", 100)
+    monkeypatch.setattr(routing.attend, "_routes", {})
+    torch.testing.assert_close(with_gradients(attend, tensors), whole)
+    assert shapes == [(2, 11), *[(1, 4), (1, 4), (1, 3)] * 2]
+
+
+def test_torch_never_gets_more_than_65535_batch_elements(draw, assert_right, shapes):
     data = draw((131_071, 1, 1, 1, 2, 8), dtype="fp32", masking="ragged")
     out = call((data[0].clone().requires_grad_(), *data[1:]))
     assert_right(data, out.detach())
-    assert sizes == [65_535, 65_535, 1]
+    assert shapes == [(65_535, 1), (65_535, 1), (1, 1)]
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -166,7 +186,7 @@ def test_autocast_does_not_change_the_dtype(draw, assert_right, device):
     assert_right(data, out.detach())
 
 
-def test_a_remembered_plan_serves_only_its_own_layout(kernel_device, draw, assert_right):
+def test_a_remembered_route_serves_only_its_own_layout(kernel_device, draw, assert_right):
     """Equal shapes in turn, with other values, strides, alignment and options."""
     shape = (2, 2, 1, 1, 150, 64)
     for seed, options in enumerate([{}, {}, {"causal": True}, {"masking": "ragged"}] * 2):

@@ -9,19 +9,23 @@ import mmap
 import pytest
 import torch
 
+from kernelcup.kernels import jit
+from kernelcup.kernels.attention import FlashConfig, flash, packed
 from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.flash import plan_flash
 from kernelcup.kernels.attention.mask_bits import mask_bits
-from kernelcup.kernels.attention.packed import can_pack, plan_packed
-from kernelcup.kernels.attention.tuning import FlashTuning, PackedTuning
 
 pytestmark = pytest.mark.usefixtures("kernel_device")
 
-SMALL_TILES = FlashTuning(rows=16, keys=32, warps=4, stages=2, programs_per_sm=1)
+
+def on_small_tiles(call):
+    config = FlashConfig(rows=16, keys=32, warps=4, stages=2)
+    return flash.prepare(call, jit.current_gpu(), config)(call)
+
+
 KERNELS = {
-    "packed": (lambda call: plan_packed(call, PackedTuning(heads=4))(call), (5, 6, 3, 13, 27, 24)),
-    "flash": (lambda call: plan_flash(call, SMALL_TILES)(call), (3, 3, 1, 21, 70, 24)),
-    "split": (lambda call: plan_flash(call, SMALL_TILES)(call), (3, 2, 1, 2, 790, 24)),
+    "packed": (lambda call: packed.prepare(call, jit.current_gpu())(call), (5, 6, 3, 13, 27, 24)),
+    "flash": (on_small_tiles, (3, 3, 1, 21, 70, 24)),
+    "split": (on_small_tiles, (3, 2, 1, 2, 790, 24)),
 }
 OPTIONS = [
     {"dtype": "fp32"},
@@ -77,9 +81,9 @@ def test_offsets_past_two_to_the_31(draw, assert_right, device, name, axis):
 
 
 def test_only_what_fits_a_warp_is_packed(draw):
-    assert can_pack(Call(*draw((1, 4, 4, 24, 24, 32))))
-    assert not can_pack(Call(*draw((1, 4, 2, 24, 24, 32))))
-    assert not can_pack(Call(*draw((1, 1, 1, 1, 65, 32))))
+    assert packed.accepts(Call(*draw((1, 4, 4, 24, 24, 32))))
+    assert not packed.accepts(Call(*draw((1, 4, 2, 24, 24, 32))))
+    assert not packed.accepts(Call(*draw((1, 1, 1, 1, 65, 32))))
 
 
 @pytest.mark.parametrize(("elements", "rows"), [(2, 9), (2, 1), (1, 9)])

@@ -1,25 +1,23 @@
-"""prefill.cu. The emulator has no TMA or wgmma, so without a Hopper card it is only compiled."""
+"""sm90_prefill.cu. The emulator lacks its TMA, so without a Hopper card it is only compiled."""
 
 import math
 
 import pytest
 import torch
 
-from kernelcup.kernels import nvrtc
+from kernelcup.kernels import jit, nvrtc
+from kernelcup.kernels.attention import PrefillConfig
 from kernelcup.kernels.attention import prefill as launcher
 from kernelcup.kernels.attention.call import Call
-from kernelcup.kernels.attention.prefill import can_prefill, plan_prefill
-from kernelcup.kernels.attention.tiles import padded_dim
-from kernelcup.kernels.attention.tuning import PREFILL
 
 on_hopper = pytest.mark.skipif(
-    torch.cuda.is_available() and torch.cuda.get_device_capability() != (9, 0),
-    reason="needs a Hopper card",
+    torch.cuda.is_available() and not jit.current_gpu().arch.wgmma, reason="needs a Hopper card"
 )
 
 
 def prefill(call):
-    return plan_prefill(call, PREFILL[padded_dim(call.q.shape[3])])(call)
+    assert launcher.accepts(call, jit.current_gpu())
+    return launcher.prepare(call, jit.current_gpu(), PrefillConfig())(call)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +25,7 @@ def prefill(call):
     [(64, False, False, False), (128, False, True, False), (128, True, True, True)],
 )
 def test_prefill_compiles_without_spills_or_serialised_products(head_dim, fp16, causal, masked):
-    defines = launcher.defines(head_dim, fp16, causal, masked, PREFILL[head_dim])
+    defines = launcher.defines(head_dim, fp16, causal, masked, cluster=2)
     report = nvrtc.resource_report(launcher.SOURCE, "sm_90a", defines)
     assert " 0 bytes spill stores" in report
     assert "Performance Loss" not in report
@@ -47,7 +45,6 @@ def test_prefill_is_right_with_many_items_to_a_block(
     draw, assert_right, shape, values, masking, causal
 ):
     data = draw(shape, masking=masking, causal=causal, values=values)
-    assert can_prefill(Call(*data))
     assert_right(data, prefill(Call(*data)))
 
 

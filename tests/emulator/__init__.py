@@ -13,6 +13,7 @@ import ctypes
 import functools
 import hashlib
 import math
+import os
 import struct
 import subprocess
 import tempfile
@@ -35,7 +36,6 @@ _KERNEL_FLAGS = [
     "-fno-gnu-unique",  # Builds of one file with other macros must not share their arrays.
     "-I-",  # A header's twin wins even over the header that lies beside the including file.
 ]
-_RESERVED_SHARED = 1024  # of an SM's shared memory, for each block
 
 
 class KernelError(RuntimeError):
@@ -77,10 +77,16 @@ def mend_triton_interpreter():
     interpreter._patch_lang_tensor = patch
 
 
+def target_gpu(target):
+    """An H100's SMs, with the limits of `target`, which is a value of KERNELCUP_TARGET."""
+    record = arch.ARCHS[arch.hold(H100.arch, target).name]
+    return arch.Gpu(record, H100.sm_count, record.max_cluster)
+
+
 @contextlib.contextmanager
-def emulated(*, order="forward", seed=0, gpu=H100, seconds=300, limits=None):
+def emulated(*, order="forward", seed=0, gpu=None, seconds=300):
     """Within this block, kernels run on the CPU. `seconds` limits each launch's CPU time."""
-    gpu = limits or gpu
+    gpu = gpu or target_gpu(os.environ.get("KERNELCUP_TARGET", ""))
     mend_triton_interpreter()
     was_strict = torch.are_deterministic_algorithms_enabled()
     was_lenient = torch.is_deterministic_algorithms_warn_only_enabled()
@@ -146,6 +152,11 @@ def _compiled(path, name, defines):
     return library
 
 
+@functools.cache
+def _assemble(path, target, defines):
+    nvrtc.cubin(path, target, dict(defines))
+
+
 def _address(value):
     return ctypes.cast(value, ctypes.c_void_p).value
 
@@ -159,14 +170,13 @@ class _Kernel:
     def resident_blocks(self, block, *, shared=0, cluster=1):
         threads = math.prod(jit.three_dims(block))
         gpu = _active[-1].gpu
-        room = (gpu.arch.shared_per_block + _RESERVED_SHARED) // (shared + _RESERVED_SHARED)
-        blocks = gpu.sm_count * min(32, 2048 // threads, room)
+        blocks = gpu.sm_count * min(32, 2048 // threads, gpu.arch.blocks_per_sm(shared))
         return blocks // cluster * cluster if cluster <= gpu.max_cluster else 0
 
-    def launch(
-        self, grid, block, *args, shared=0, cluster=1, cooperative=False, pdl=False, overlap=False
-    ):
+    def launch(self, grid, block, *args, shared=0, cluster=1, cooperative=False, pdl=False):
         settings = _active[-1]
+        if settings.gpu.arch is not H100.arch:  # The CPU models have every instruction.
+            _assemble(self.path, settings.gpu.arch.target, self.defines)
         library = _compiled(self.path, self.name, self.defines)
         grid, block = jit.three_dims(grid), jit.three_dims(block)
         resident = self.resident_blocks(block, shared=shared, cluster=cluster)
@@ -174,6 +184,7 @@ class _Kernel:
             (min(grid) < 1 or max(grid[1:]) > 65535, "no such grid"),
             (not 1 <= math.prod(block) <= 1024, "no such block"),
             (cluster > settings.gpu.max_cluster or grid[0] % cluster, "no such cluster"),
+            (shared > settings.gpu.arch.shared_per_block, "too much shared memory"),
             (cooperative and math.prod(grid) > resident, "too many blocks to cooperate"),
         ):
             if broken:
@@ -181,15 +192,8 @@ class _Kernel:
         slots, storages = self._pack(args, library.emulated_signature().decode())
         request = _Launch(
             *map(_address, (library.emulated_entry, library.emulated_anchor, slots, storages)),
-            *(
-                len(args),
-                grid,
-                block,
-                shared,
-                settings.gpu.arch.shared_per_block,
-                cluster,
-                resident,
-            ),
+            *(len(args), grid, block, shared, settings.gpu.arch.shared_per_block),
+            *(cluster, resident),
             *(ORDERS.index(settings.order), settings.seed, settings.seconds),
         )
         if fault := _machine().emulate(ctypes.byref(request)):

@@ -13,7 +13,8 @@ def _triton_interpreter():
 def kernel_device(request):
     """Where to put a kernel's tensors: on the GPU if there is one, else on the emulated CPU.
 
-    Parametrise it indirectly with a dict to pass options to `emulated`.
+    Parametrise it indirectly with a dict to pass options to `emulated`. Both follow
+    KERNELCUP_TARGET.
     """
     if torch.cuda.is_available():
         yield "cuda"

@@ -31,6 +31,17 @@ def test_an_nvidia_card_is_one_chip_with_its_data_sheets_bandwidth():
     assert described.peak_bytes_per_s == pytest.approx(3.35e12, rel=0.01)
 
 
+def test_a_card_that_stands_in_for_another_is_a_device_of_its_own(monkeypatch):
+    monkeypatch.setenv("KERNELCUP_TARGET", "sm_80")
+    described = device.describe_gpu(CARD, None, {})
+    assert (described.name, described.target) == (f"{CARD.name} as sm_80", "sm_80")
+    monkeypatch.setenv("KERNELCUP_TARGET", "sm_90")
+    assert device.describe_gpu(CARD, None, {}).name == CARD.name
+    monkeypatch.setenv("KERNELCUP_TARGET", "a100")
+    with pytest.raises(device.UsageError, match="KERNELCUP_TARGET must be one of"):
+        device.describe_gpu(CARD, None, {})
+
+
 def test_an_amd_card_gets_its_own_nodes_chiplets(tmp_path):
     for node, (simds, bus, dies) in enumerate([(0, 0x1B, 1), (1216, 0x0A, 4), (1216, 0x1B, 8)]):
         (tmp_path / str(node)).mkdir()

@@ -11,8 +11,8 @@ PACKAGE = Path(kernelcup.__file__).parent
 # For the kernels whose macros have no defaults.
 MACROS = {
     "attention/decode.cu": {"HEAD_DIM": 128, "FP16": 0, "WARPS": 4, "STAGES": 2, "EVICT_FIRST": 1},
-    "attention/merge.cu": {"QUADS": 32, "SLICES": 8, "LOADS": 5, "OUTPUT": 0},
-    "attention/prefill.cu": {
+    "attention/combine.cu": {"QUADS": 32, "SLICES": 8, "LOADS": 5, "OUTPUT": 0},
+    "attention/sm90_prefill.cu": {
         "HEAD_DIM": 128,
         "FP16": 0,
         "CAUSAL": 0,

@@ -1,10 +1,8 @@
-from pathlib import Path
-
 import pytest
 import torch
 
-from kernelcup.kernels import jit, moe_align, nvrtc
-from kernelcup.kernels.moe import align
+from kernelcup.kernels import arch, moe_align
+from kernelcup.kernels.moe import routing
 from tests.problem_files import ProblemFiles, case_id
 
 PROBLEM = ProblemFiles("moe_align")
@@ -18,28 +16,23 @@ def test_the_kernels_pass_the_problems_tests(kernel_device, case):
     PROBLEM.assert_right(data, moe_align(*data))
 
 
-@pytest.mark.parametrize("capability", [(8, 0), (9, 0)])
-def test_a_single_launch_is_chosen_only_where_it_holds_every_id(capability):
-    limits = jit.DeviceLimits(108, 99 * 1024, capability)
+@pytest.mark.parametrize("max_cluster", [1, 8, 12, 16])
+def test_a_single_launch_is_chosen_only_where_it_holds_every_id(max_cluster):
+    gpu = arch.Gpu(arch.SM90, 64, max_cluster)
     for n in {2**power + offset for power in range(30) for offset in (-1, 0, 1)}:
-        plan = align.choose_plan(n, 256, limits)
-        assert plan.blocks >= 1
-        if plan.launches == 1:
-            assert n <= plan.blocks * plan.threads * plan.items
-            assert plan.blocks <= (16 if capability >= (9, 0) else 1)
+        config = routing.choose_config(n, 256, gpu)
+        assert config.blocks >= 1
+        if config.launches == 1:
+            assert n <= config.blocks * config.threads * config.items
+            assert config.blocks <= max_cluster
         else:
-            assert plan.blocks * 256 <= n
-
-
-@pytest.mark.parametrize("name", ["in_block.cu", "count.cu", "scatter.cu"])
-def test_the_kernels_without_clusters_compile_for_ampere(name):
-    assert nvrtc.cubin(Path(align.__file__).with_name(name), "sm_80", {}).startswith(b"\x7fELF")
+            assert config.blocks * 256 <= n
 
 
 def test_the_most_experts_fit(kernel_device):
     for tokens in (10, 3000, 40000):
         ids = torch.arange(2 * tokens, dtype=torch.int32, device=kernel_device).view(-1, 2)
-        data = (ids % align.MAX_EXPERTS, align.MAX_EXPERTS, 3)
+        data = (ids % routing.MAX_EXPERTS, routing.MAX_EXPERTS, 3)
         PROBLEM.assert_right(data, moe_align(*data))
 
 
@@ -96,3 +89,11 @@ def test_scratch_is_no_larger_than_the_ids(case):
     output = moe_align(*data)
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= data[0].nbytes
     PROBLEM.assert_right(data, output)
+
+
+def test_it_compiles_into_one_graph_for_any_number_of_tokens():
+    compiled = torch.compile(moe_align, fullgraph=True, dynamic=True, backend="aot_eager")
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for tokens in (40, 55):
+            data = generate(tokens, 16, 6, 4, seed=1)
+            PROBLEM.assert_right(data, compiled(*data))

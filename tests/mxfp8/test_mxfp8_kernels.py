@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from kernelcup.kernels import jit, mm_mxfp8, mxfp8
-from kernelcup.kernels.mxfp8 import fold, product, widen
+from kernelcup.kernels.mxfp8 import WidenConfig, descriptor, fold, widen
+from tests.emulator import H100
 from tests.problem_files import ProblemFiles, case_id
 
 PROBLEM = ProblemFiles("mxfp8_gemm")
@@ -12,13 +13,19 @@ generate = PROBLEM.reference.generate_input
 BACKENDS = ["stream", "widen", "fold", "cublas", "torch"]
 BEYOND_FP8_SUMS = ["waves", "cancelling"]
 # So few SMs that blocks of the persistent kernels take several tiles each.
-SMALL_CARD = {"limits": jit.DeviceLimits(2, 232448, (9, 0)), "order": "random"}
-SIX_SMS = jit.DeviceLimits(6, 232448, (9, 0))
+SMALL_CARD = {"gpu": H100._replace(sm_count=2), "order": "random"}
+SIX_SMS = H100._replace(sm_count=6)
 
 
 @pytest.fixture(autouse=True)
-def hopper(kernel_device):
-    if jit.device_limits().capability != (9, 0):
+def only_what_the_card_has(kernel_device, request):
+    backend = request.getfixturevalue("backend") if "backend" in request.fixturenames else None
+    if backend in ("widen", "fold"):
+        needs_wgmma()
+
+
+def needs_wgmma():
+    if not jit.current_gpu().arch.wgmma:
         pytest.skip("needs sm_90")
 
 
@@ -31,10 +38,17 @@ def wide_output_on_the_cpu(kernel_device, monkeypatch):
 
 def multiply_folded(data):
     """The product, and whether it came from the FP8 tensor cores."""
-    operands = product.Operands(*data)
-    described = product.describe(operands, torch.bfloat16)
-    out, refusals = fold.prepare_with_refusals(described, fold.choose_plan(described))(operands)
-    return out, not refusals.any()
+    needs_wgmma()
+    call = descriptor.Call(*data)
+    out, lossy = fold.prepare_with_flags(descriptor.describe(call, jit.current_gpu()))(call)
+    return out, not lossy.any()
+
+
+def multiply_with(config, data):
+    """Prepared anew, since tests patch the launcher."""
+    needs_wgmma()
+    call = descriptor.Call(*data)
+    return widen.prepare(descriptor.describe(call, jit.current_gpu()), config)(call)
 
 
 def skip_known_limit(backend, case):
@@ -76,34 +90,30 @@ def test_blocks_that_take_several_tiles(backend):
 @pytest.mark.parametrize("kernel_device", [{"order": "reverse"}], indirect=True)
 @pytest.mark.parametrize("split", [2, 3, 8])
 def test_k_split_unevenly_over_a_cluster(split):
-    operands = product.Operands(*generate(37, 130, 1376, seed=4, junk=True))
-    plan = widen.Plan(64, a_stages=3, b_stages=2, split=split)
-    out = widen.prepare(product.describe(operands, torch.bfloat16), plan)(operands)
-    PROBLEM.assert_right(operands, out)
+    data = generate(37, 130, 1376, seed=4, junk=True)
+    PROBLEM.assert_right(data, multiply_with(WidenConfig(64, split_k=split), data))
 
 
-@pytest.mark.parametrize("kernel_device", [SMALL_CARD | {"limits": SIX_SMS}], indirect=True)
+@pytest.mark.parametrize("kernel_device", [SMALL_CARD | {"gpu": SIX_SMS}], indirect=True)
 @pytest.mark.parametrize(
-    "plan",
+    "config",
     [
-        widen.Plan(256, 4, 2, share=2, band=2, ahead=2),
-        widen.Plan(128, 3, 3, band=3, burst=2),
-        widen.Plan(64, 2, 2, share=2),
+        WidenConfig(256, multicast=2, group_m=2),
+        WidenConfig(128, group_m=3),
+        WidenConfig(64, multicast=2),
     ],
     ids=["256", "128", "64"],
 )
-def test_a_is_widened_behind_the_products(monkeypatch, plan):
-    monkeypatch.setattr(widen, "_head", lambda product, plan: 1)
-    operands = product.Operands(*generate(530, 136, 288, seed=4, junk=True))
-    out = widen.prepare(product.describe(operands, torch.bfloat16), plan)(operands)
-    PROBLEM.assert_right(operands, out)
+def test_a_is_dequantised_behind_the_products(monkeypatch, config):
+    monkeypatch.setattr(widen, "_early_k_blocks", lambda desc, config: 1)
+    data = generate(530, 136, 288, seed=4, junk=True)
+    PROBLEM.assert_right(data, multiply_with(config, data))
 
 
-def test_a_plan_that_cannot_run_is_refused():
-    described = product.describe(product.Operands(*generate(8, 8, 128, seed=1)), torch.bfloat16)
-    for plan in (widen.Plan(256, 8, 8), widen.Plan(64, 4, 4, split=2)):
+def test_a_config_that_cannot_run_is_refused():
+    for config in (WidenConfig(64, multicast=2, split_k=8), WidenConfig(64, split_k=2)):
         with pytest.raises(ValueError, match="does not fit the card, or splits K = 128"):
-            widen.prepare(described, plan)
+            multiply_with(config, generate(8, 8, 128, seed=1))
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
@@ -118,7 +128,7 @@ def test_every_value_under_the_extreme_scales_is_exact(kernel_device, backend):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("place", range(4), ids=product.Operands._fields)
+@pytest.mark.parametrize("place", range(4), ids=descriptor.Call._fields[:4])
 def test_nan_reaches_its_row_or_column_and_no_other(backend, place):
     data = generate(5, 9, 256, seed=5)
     spoiled = data[place].view(torch.uint8)

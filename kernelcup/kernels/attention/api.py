@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from kernelcup.kernels.attention.call import Call, check, check_types
+from kernelcup.kernels.attention.call import Call
 from kernelcup.kernels.attention.operators import sdpa_operator
-from kernelcup.kernels.attention.routing import forward
-from kernelcup.kernels.attention.through_torch import through_torch
+from kernelcup.kernels.attention.routing import attend
+from kernelcup.kernels.dispatch import Configure
 
 
 def sdpa(
@@ -19,6 +19,7 @@ def sdpa(
     causal: bool = False,
     scale: float | None = None,
     dropout_p: float = 0.0,
+    configure: Configure | None = None,
 ) -> Tensor:
     """softmax(scale · QKᵀ) · V, as a contiguous tensor of q's shape and dtype.
 
@@ -31,6 +32,7 @@ def sdpa(
         causal: query i attends to keys 0 to i.
         scale: 1/√D unless given.
         dropout_p: the share of attention weights to drop.
+        configure: takes the chosen kernel's config and returns the one to use, in eager calls.
 
     A row with nothing to attend to is zero. B may be any size, also one that depends on data under
     `torch.compile(fullgraph=True)`.
@@ -43,10 +45,5 @@ def sdpa(
         return sdpa_operator(q, k, v, mask, kv_lengths, seed, causal, scale, dropout_p)
 
     # Eager calls skip the operator: it costs host time, and its backward pass recomputes.
-    call = Call(q, k, v, mask, kv_lengths, causal, scale)
-    check_types(call)
-    needs_grad = torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad)
-    if not (dropout_p or needs_grad):
-        return forward(call)
-    check(call)
-    return through_torch(call, dropout_p)
+    needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(q, k, v)
+    return attend(Call(q, k, v, mask, kv_lengths, causal, scale, dropout_p, needs_grad), configure)

@@ -19,6 +19,8 @@ class Call(NamedTuple):
     kv_lengths: Tensor | None = None
     causal: bool = False
     scale: float | None = None
+    dropout_p: float = 0.0
+    needs_grad: bool = False
 
     @property
     def logit_scale(self) -> float:
@@ -31,16 +33,16 @@ class Call(NamedTuple):
 
     def elements(self, part: slice) -> "Call":
         """The same call on a part of the batch."""
-        q, k, v, mask, kv_lengths, causal, scale = self
+        q, k, v, mask, kv_lengths = self[:5]
         mask, kv_lengths = (None if x is None else x[part] for x in (mask, kv_lengths))
-        return Call(q[part], k[part], v[part], mask, kv_lengths, causal, scale)
+        return Call(q[part], k[part], v[part], mask, kv_lengths, *self[5:])
 
 
 Launcher = Callable[[Call], Tensor]
-"""Runs any call whose tensors are laid out like those of the call it was planned for."""
+"""Runs any call whose tensors are laid out like those of the call it was prepared for."""
 
 
-def check_types(call: Call) -> None:
+def _check_types(call: Call) -> None:
     for name, tensor in zip(("q", "k", "v", "mask", "kv_lengths"), call, strict=False):
         if not isinstance(tensor, Tensor) and (tensor is not None or name in ("q", "k", "v")):
             raise TypeError(f"{name} must be a tensor, got {type(tensor).__name__}")
@@ -49,7 +51,8 @@ def check_types(call: Call) -> None:
 
 
 def check(call: Call) -> None:
-    q, k, v, mask, kv_lengths, _, scale = call
+    _check_types(call)
+    q, k, v, mask, kv_lengths, _, scale = call[:7]
     for name, tensor in (("q", q), ("k", k), ("v", v)):
         if tensor.ndim != 4:
             raise ValueError(

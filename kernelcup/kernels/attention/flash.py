@@ -2,22 +2,23 @@
 
 A program takes a tile of rows and streams one range of the keys past it. The rows are the queries
 of all the heads that share a key head, so grouped heads read K and V once. Where that leaves SMs
-idle, as in decoding, the keys are split over more programs and merge.cu joins their results. A
+idle, as in decoding, the keys are split over more programs and combine.cu combines their results. A
 range ends at its element's length, so the keys past it are never read.
 """
 
 import triton
 import triton.language as tl
 
-from kernelcup.kernels import jit
+from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.attention.call import Call, Launcher
-from kernelcup.kernels.attention.merge import with_merge
+from kernelcup.kernels.attention.combine import with_combine
+from kernelcup.kernels.attention.config import FlashConfig
 from kernelcup.kernels.attention.tiles import key_limit, offset, tile_size
-from kernelcup.kernels.attention.triton_launch import bind
-from kernelcup.kernels.attention.tuning import FlashTuning
+from kernelcup.kernels.triton_launch import bind
 
 MAX_DIM = 256
 MIN_SPLIT_KEYS = 256  # below this a split's start and end cost more than it saves
+PROGRAMS_PER_SM = 4  # the keys are split until there are about this many
 
 
 @triton.jit(do_not_specialize=["q_len", "kv_len", "kv_heads", "splits", "split_keys"])
@@ -100,21 +101,32 @@ def _flash(
         tl.store(out + vector * DIM + column, result / tl.where(total == 0, 1.0, total), in_q)
 
 
-def plan_flash(call: Call, tuning: FlashTuning) -> Launcher:
-    q, k, v, mask, _, causal, _ = call
+def choose_config(call: Call, gpu: Gpu) -> FlashConfig:
+    dim, size = call.q.shape[3], call.q.element_size()
+    if dim * size <= 256:
+        return FlashConfig(rows=64, keys=64, warps=4, stages=2)
+    if size == 4:
+        return FlashConfig(rows=16, keys=16, warps=4, stages=2)
+    if gpu.arch.wgmma:
+        return FlashConfig(rows=128, keys=64, warps=8, stages=2)
+    return FlashConfig(rows=64, keys=32, warps=4, stages=2)  # fits 99 KB of shared memory
+
+
+def prepare(call: Call, gpu: Gpu, config: FlashConfig) -> Launcher:
+    q, k, v, mask, _, causal = call[:6]
     batch, q_len, heads, dim = q.shape
     _, kv_len, kv_heads, _ = k.shape
     if causal:
         kv_len = min(kv_len, q_len)
     group, columns = heads // kv_heads, tile_size(dim)
-    rows = min(tuning.rows, tile_size(q_len * group))
+    rows = min(config.rows, tile_size(q_len * group))
     programs = batch * kv_heads * -(-q_len * group // rows)
 
-    wanted = tuning.programs_per_sm * jit.device_limits(q.device).sm_count // programs
+    wanted = PROGRAMS_PER_SM * gpu.sm_count // programs
     # With this many keys, a split's partial results stay smaller than its K and V.
     enough_keys = 4 * q_len * group * columns // dim
     splits = max(1, min(wanted, kv_len // max(MIN_SPLIT_KEYS, enough_keys)))
-    split_keys = -(-kv_len // (splits * tuning.keys)) * tuning.keys
+    split_keys = -(-kv_len // (splits * config.keys)) * config.keys
     splits = -(-kv_len // split_keys)
 
     kernel = bind(
@@ -135,9 +147,9 @@ def plan_flash(call: Call, tuning: FlashTuning) -> Launcher:
         causal,
         splits > 1,
         rows,
-        tuning.keys,
+        config.keys,
         columns,
-        num_warps=tuning.warps,
-        num_stages=tuning.stages,
+        num_warps=config.warps,
+        num_stages=config.stages,
     )
-    return with_merge(lambda call, target: kernel(*call[:5], target), q, splits, columns)
+    return with_combine(lambda call, target: kernel(*call[:5], target), q, splits, columns)

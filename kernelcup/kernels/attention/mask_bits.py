@@ -1,4 +1,4 @@
-"""Packs a bool mask into the words that prefill.cu reads: one per row, tile of keys and lane.
+"""Packs a bool mask into the words that sm90_prefill.cu reads: one per row, tile of keys and lane.
 
 In a wgmma accumulator, lane t of a row's four holds keys 8j + 2t and 8j + 2t + 1. Those are bits
 2j and 2j + 1 of its word. Every head then reads an eighth of the bytes, and each lane only its own.

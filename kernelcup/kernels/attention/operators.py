@@ -11,9 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kernelcup.kernels.attention.call import Call, check
-from kernelcup.kernels.attention.routing import forward
-from kernelcup.kernels.attention.through_torch import through_torch
+from kernelcup.kernels.attention.call import Call
+from kernelcup.kernels.attention.routing import attend
 
 
 @contextlib.contextmanager
@@ -42,7 +41,7 @@ def _recording(call: Call) -> Iterator[Call]:
         torch.enable_grad(),
     ):
         q, k, v = (x.detach().requires_grad_() for x in call[:3])
-        yield call._replace(q=q, k=k, v=v)
+        yield call._replace(q=q, k=k, v=v, needs_grad=True)
 
 
 @torch.library.custom_op("kernelcup::sdpa", mutates_args=())
@@ -57,14 +56,13 @@ def sdpa_operator(
     scale: float | None,
     dropout_p: float,
 ) -> Tensor:
-    call = Call(q, k, v, mask, kv_lengths, causal, scale)
+    call = Call(q, k, v, mask, kv_lengths, causal, scale, dropout_p)
     if not dropout_p:
-        return forward(call)
-    check(call)
+        return attend(call)
     # Recorded as in the backward pass, since torch's choice of back end, and with it the
     # random numbers, can depend on whether gradients are wanted.
     with _seeded(seed, q.device), _recording(call) as leaves:
-        return through_torch(leaves, dropout_p).detach()
+        return attend(leaves).detach()
 
 
 @torch.library.custom_op("kernelcup::sdpa_backward", mutates_args=())
@@ -80,9 +78,9 @@ def _backward_operator(
     scale: float | None,
     dropout_p: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    call = Call(q, k, v, mask, kv_lengths, causal, scale)
+    call = Call(q, k, v, mask, kv_lengths, causal, scale, dropout_p)
     with _seeded(seed, q.device), _recording(call) as leaves:
-        dq, dk, dv = torch.autograd.grad(through_torch(leaves, dropout_p), leaves[:3], grad)
+        dq, dk, dv = torch.autograd.grad(attend(leaves), leaves[:3], grad)
     return dq.contiguous(), dk.contiguous(), dv.contiguous()
 
 

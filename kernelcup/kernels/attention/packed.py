@@ -9,12 +9,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.attention.call import Call, Launcher
 from kernelcup.kernels.attention.tiles import key_limit, offset, tile_size
-from kernelcup.kernels.attention.triton_launch import bind
-from kernelcup.kernels.attention.tuning import PackedTuning
+from kernelcup.kernels.triton_launch import bind
 
 MAX_ROWS = 32
+WARPS = 4  # of a program, each with a key head of its own
 MAX_TILE_BYTES = 4096  # of Q, K or V: what one warp's registers hold with room to spare
 
 
@@ -73,7 +74,7 @@ def _packed(
     tl.store(out + vector * DIM + column, result * (1 / tl.where(total == 0, 1.0, total)), in_q)
 
 
-def can_pack(call: Call) -> bool:
+def accepts(call: Call) -> bool:
     _, q_len, heads, dim = call.q.shape
     _, kv_len, kv_heads, _ = call.k.shape
     rows = q_len * heads // kv_heads
@@ -81,14 +82,14 @@ def can_pack(call: Call) -> bool:
     return rows <= MAX_ROWS and tile_bytes <= MAX_TILE_BYTES
 
 
-def plan_packed(call: Call, tuning: PackedTuning) -> Launcher:
-    q, k, v, mask, _, causal, _ = call
+def prepare(call: Call, gpu: Gpu, config: None = None) -> Launcher:
+    q, k, v, mask, _, causal = call[:6]
     batch, q_len, heads, dim = q.shape
     _, kv_len, kv_heads, _ = k.shape
     group, pairs = heads // kv_heads, batch * kv_heads
     kernel = bind(
         _packed,
-        -(-pairs // tuning.heads),
+        -(-pairs // WARPS),
         q.stride()[:3],
         k.stride()[:3],
         v.stride()[:3],
@@ -101,11 +102,11 @@ def plan_packed(call: Call, tuning: PackedTuning) -> Launcher:
         group,
         dim,
         causal,
-        tuning.heads,
+        WARPS,
         tile_size(q_len * group),
         tile_size(kv_len),
         tile_size(dim),
-        num_warps=tuning.heads,
+        num_warps=WARPS,
     )
 
     def launch(call: Call) -> Tensor:

@@ -1,10 +1,10 @@
-// The running softmax of the two query rows that a thread holds in a wgmma accumulator.
+// The online softmax of the two query rows that a thread holds in a wgmma accumulator.
 // Value i of a tile belongs to row (i / 2) % 2, and four lanes share each row.
 //
-// Softmax is the same whatever is subtracted from a row, so the subtrahend need not be the row's
-// maximum: it only has to keep exp() in range. `exponentiate` therefore reuses the last one, and
-// saves the maximum, its shuffles and the rescaling of the output. `add_up` reports when that was
-// not safe, and the caller then computes the scores again and calls `recentre` first.
+// Rescaling is lazy. What is subtracted from a row need not be its true maximum: it only has to
+// keep exp() in range. `exponentiate` therefore reuses the stale one, which saves the reduction and
+// the rescaling of the output. `add_up` reports when that was not safe, and the caller then
+// computes the scores again and calls `update_max` first.
 #pragma once
 #include "warp.cuh"
 
@@ -13,13 +13,13 @@ struct Softmax {
   static constexpr float UNSET = -3e38f;
   static constexpr float LARGEST_WEIGHT = 32768;  // must fit in fp16
 
-  float centre[2] = {UNSET, UNSET};  // what is subtracted from the base-2 logits
-  float sum[2] = {0, 0};             // this lane's part of the denominator
+  float row_max[2] = {UNSET, UNSET};  // of the base-2 logits, as of the last update_max
+  float sum[2] = {0, 0};              // this lane's part of the denominator
   float tile_sum[2];
 
-  // Moves the centre up to the tile's maximum; `shrink` is what that does to earlier weights.
+  // Raises row_max to the tile's maximum; `rescale` is what that does to earlier weights.
   template <int N>
-  DEVICE void recentre(const float (&scores)[N], float scale, float (&shrink)[2]) {
+  DEVICE void update_max(const float (&scores)[N], float scale, float (&rescale)[2]) {
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
       float even = scores[2 * row], odd = scores[2 * row + 1];
@@ -28,10 +28,10 @@ struct Softmax {
         even = fmaxf(even, scores[i]);
         odd = fmaxf(odd, scores[i + 1]);
       }
-      const float moved = fmaxf(centre[row], warp_max<4>(fmaxf(even, odd)) * scale);
-      shrink[row] = approx_exp2(centre[row] - moved);
-      sum[row] *= shrink[row];
-      centre[row] = moved;
+      const float moved = fmaxf(row_max[row], warp_max<4>(fmaxf(even, odd)) * scale);
+      rescale[row] = approx_exp2(row_max[row] - moved);
+      sum[row] *= rescale[row];
+      row_max[row] = moved;
     }
   }
 
@@ -39,7 +39,8 @@ struct Softmax {
   template <int N>
   DEVICE void exponentiate(float (&scores)[N], float scale) const {
 #pragma unroll
-    for (int i = 0; i < N; ++i) scores[i] = approx_exp2(fmaf(scores[i], scale, -centre[i / 2 % 2]));
+    for (int i = 0; i < N; ++i)
+      scores[i] = approx_exp2(fmaf(scores[i], scale, -row_max[i / 2 % 2]));
   }
 
   // Returns false if one of the weights may be too large.

@@ -3,7 +3,7 @@
 #include "async.cuh"
 
 // cp_async16 whose lines are the first to leave L2, so that they push out nothing else.
-DEVICE void cp_async16_once(void* shared, const void* global, bool inside) {
+DEVICE void cp_async16_streaming(void* shared, const void* global, bool inside) {
 #if defined(__CUDACC_RTC__) && EVICT_FIRST
   uint64_t policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));

@@ -1,64 +1,147 @@
-"""Attention by torch's own back ends: for gradients, dropout, and what no kernel here takes."""
+"""Attention by torch's own back ends: for gradients, dropout, and what no kernel here takes.
 
-import contextlib
+A back end with a known fault is avoided by calling another one's operator. `sdpa_kernel` would do
+that by switching flags for every thread of the process.
+"""
+
+import math
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch._C._nn import scaled_dot_product_attention  # torch's, also under compat.patch_torch()
+from torch.backends.cuda import SDPAParams, can_use_efficient_attention, can_use_flash_attention
+from torch.nn.attention import SDPBackend
 
-from kernelcup.kernels.attention.call import Call
+from kernelcup.kernels.arch import Gpu
+from kernelcup.kernels.attention.call import Call, Launcher
 
 MAX_BATCH = 65_535  # flash and cuDNN put the batch on a 16-bit grid axis
-# cuDNN has had faults with masks. On a GPU flash takes none; on the CPU it is the fast one.
-_BACK_ENDS_FOR_MASKS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+MAX_MASK_ELEMENTS = 2**31 - 1  # the memory-efficient backward pass has 32-bit offsets into a mask
+_BIAS_ALIGNMENT = 16  # elements in a row of the memory-efficient back end's mask
+_CUDNN_TILE = 128
+_FLASH, _CUDNN = SDPBackend.FLASH_ATTENTION.value, SDPBackend.CUDNN_ATTENTION.value
 
 
-def through_torch(call: Call, dropout_p: float = 0.0) -> Tensor:
-    """A contiguous result that autograd can differentiate."""
+def prepare(call: Call, gpu: Gpu | None = None, config: None = None) -> Launcher:
+    """The launcher gives a contiguous result that autograd can differentiate."""
+    if call.q.numel() == 0 or call.k.numel() == 0:
+        return _zeros
+    attend = _unmasked if call.mask is None and call.kv_lengths is None else _masked
+    batch, q_len = call.q.shape[:2]
+    size = MAX_BATCH
+    if attend is _masked:
+        rows = q_len if call.mask is not None or call.causal else 1
+        size = max(1, min(size, _mask_rows(call) // rows))
+    if batch <= size:
+        return attend
+    parts = [slice(first, first + size) for first in range(0, batch, size)]
+    return lambda call: torch.cat([attend(call.elements(part)) for part in parts])
+
+
+def _zeros(call: Call) -> Tensor:
     q, k, v = call[:3]
-    if q.numel() == 0 or k.numel() == 0:
-        # Empty sums are zero, and tie the result to all three inputs.
-        return q.new_zeros(q.shape) + (q[:0].sum() + k[:0].sum() + v[:0].sum())
-    if len(q) <= MAX_BATCH:
-        return _attend(call, dropout_p).contiguous()
-    parts = (slice(first, first + MAX_BATCH) for first in range(0, len(q), MAX_BATCH))
-    return torch.cat([_attend(call.elements(part), dropout_p) for part in parts]).contiguous()
+    # Empty sums are zero, and tie the result to all three inputs.
+    return q.new_zeros(q.shape) + (q[:0].sum() + k[:0].sum() + v[:0].sum()).to(q.dtype)
 
 
-def _attend(call: Call, dropout_p: float) -> Tensor:
-    q, k, v, visible, kv_lengths, causal, _ = call
-    batch, q_len, heads, _ = q.shape
-    _, kv_len, kv_heads, _ = k.shape
+def _mask_rows(call: Call) -> int:
+    """How many rows of a mask one call of torch may get."""
+    return MAX_MASK_ELEMENTS // (call.k.shape[1] + _BIAS_ALIGNMENT)
+
+
+def _unmasked(call: Call) -> Tensor:
+    return _attend(call, call.q, call.k, call.v, None, call.causal).contiguous()
+
+
+def _masked(call: Call) -> Tensor:
+    q, k, v, mask, kv_lengths = call[:5]
     if kv_lengths is not None:
-        visible = torch.arange(kv_len, device=q.device) < kv_lengths[:, None, None]
+        mask = torch.arange(k.shape[1], device=q.device) < kv_lengths[:, None, None]
         # A cache may hold anything past its length, and a weight of zero does not cancel NaN.
-        k, v = (x.where(visible[:, 0, :, None, None], 0) for x in (k, v))
+        k, v = (x.where(mask[:, 0, :, None, None], 0) for x in (k, v))
+    assert mask is not None
+    if call.causal:
+        mask = mask.expand(-1, q.shape[1], -1)
 
-    empty = None
-    if visible is not None:
-        if causal:
-            visible, causal = visible.expand(batch, q_len, kv_len).tril(), False
+    def attend_rows(q: Tensor, visible: Tensor, first_row: int) -> Tensor:
+        if call.causal:
+            visible = visible.tril(first_row)
         # Back ends disagree on empty rows, so they see none: these attend evenly, then are zeroed.
         empty = ~visible.any(-1)[:, :, None, None]
-        q, visible = q.masked_fill(empty, 0), (visible | empty[..., 0])[:, None]
-    if heads != kv_heads and (visible is not None or q.dtype == torch.float32):
-        # The memory-efficient back end, which serves these, does not know grouped heads.
-        k, v = (x.repeat_interleave(heads // kv_heads, dim=2) for x in (k, v))
+        visible = (visible | empty[..., 0]).contiguous()[:, None]
+        return _attend(call, q.masked_fill(empty, 0), k, v, visible, False).masked_fill(empty, 0)
 
-    scale = call.logit_scale
-    if scale <= 0:  # Fused back ends scale after masking, which turns -inf into NaN or +inf.
-        q, scale = q * scale, 1.0
-    back_ends = contextlib.nullcontext() if visible is None else sdpa_kernel(_BACK_ENDS_FOR_MASKS)
-    with back_ends, torch._C._DisableAutocast():  # The result has q's dtype on every route.
-        out = scaled_dot_product_attention(
-            q.transpose(1, 2),
-            k.transpose(1, 2),
-            v.transpose(1, 2),
-            attn_mask=visible,
-            dropout_p=dropout_p,
-            is_causal=causal,
-            scale=scale,
-            enable_gqa=k.shape[2] != heads,
-        ).transpose(1, 2)
-    return out if empty is None else out.masked_fill(empty, 0)
+    if mask.shape[1] <= (rows := _mask_rows(call)):
+        return attend_rows(q, mask, 0).contiguous()
+    firsts = range(0, q.shape[1], rows)
+    parts = map(attend_rows, q.split(rows, 1), mask.split(rows, 1), firsts)
+    return torch.cat(list(parts), 1).contiguous()
+
+
+def _attend(
+    call: Call, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, causal: bool
+) -> Tensor:
+    scale, p, grouped = call.scale, call.dropout_p, q.shape[2] != k.shape[2]
+    if scale is not None and scale <= 0:
+        q, scale = q * scale, 1.0  # Fused back ends scale after masking: -inf would turn to +inf.
+    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    arguments = q, k, v, visible, p, causal
+    with torch._C._DisableAutocast():  # The result has q's dtype on every route.
+        if q.is_cuda:
+            choice = torch._fused_sdp_choice(*arguments, scale=scale, enable_gqa=grouped)
+            if choice != _FLASH and not (choice == _CUDNN and _cudnn_is_safe(call, q, visible)):
+                return _without_cudnn(*arguments, scale, call.needs_grad).transpose(1, 2)
+        out = scaled_dot_product_attention(*arguments, scale=scale, enable_gqa=grouped)
+    return out.transpose(1, 2)
+
+
+def _cudnn_is_safe(call: Call, q: Tensor, visible: Tensor | None) -> bool:
+    """Its backward pass can score a tile's padding as 0, which overflows below logits of -88.
+
+    pytorch/pytorch#196678 has that for half a tile of keys, NVIDIA/cudnn-frontend#1072 for a single
+    query. Masks have met more faults, so they go there only in whole tiles.
+    """
+    q_len, kv_len = q.shape[2], call.k.shape[1]
+    if visible is not None:
+        return q_len % _CUDNN_TILE == kv_len % _CUDNN_TILE == 0
+    if not call.needs_grad:
+        return True
+    padding_is_hidden = call.causal and q_len <= kv_len
+    return q_len > 1 and (kv_len % _CUDNN_TILE != _CUDNN_TILE // 2 or padding_is_hidden)
+
+
+def _without_cudnn(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    visible: Tensor | None,
+    p: float,
+    causal: bool,
+    scale: float | None,
+    needs_grad: bool,
+) -> Tensor:
+    _, heads, q_len, dim = q.shape
+    group, kv_len = heads // k.shape[1], k.shape[2]
+    if dim % 8 == 0 and can_use_flash_attention(SDPAParams(q, k, v, visible, p, causal, group > 1)):
+        return torch._scaled_dot_product_flash_attention(q, k, v, p, causal, scale=scale)[0]
+    # The memory-efficient back end does not know grouped heads, and misreads expanded ones
+    # (pytorch/pytorch#191937).
+    if group > 1:
+        k, v = (x.repeat_interleave(group, dim=1) for x in (k, v))
+    q, k, v = map(_aligned, (q, k, v))
+    bias = None
+    if visible is not None:
+        padded = q.new_zeros(*visible.shape[:3], kv_len + -kv_len % _BIAS_ALIGNMENT)
+        bias = padded[..., :kv_len].masked_fill_(~visible, -math.inf).expand(-1, heads, q_len, -1)
+    if can_use_efficient_attention(SDPAParams(q, k, v, bias, p, causal, False)):
+        efficient = torch._scaled_dot_product_efficient_attention
+        return efficient(q, k, v, bias, needs_grad, p, causal, scale=scale)[0]
+    return torch._scaled_dot_product_attention_math(q, k, v, bias, p, causal, scale=scale)[0]
+
+
+def _aligned(x: Tensor) -> Tensor:
+    """With rows of its own, each on a 16-byte boundary if the head size allows."""
+    batch, head, row, _ = strides = x.stride()
+    if 0 in strides or (x.storage_offset() | batch | head | row) * x.element_size() % 16:
+        return x.clone(memory_format=torch.contiguous_format)
+    return x

@@ -17,10 +17,3 @@ DEVICE void tma_load(void* shared, const TensorMap& map, BoxCorner at, uint64_t*
 DEVICE void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
-
-// Brings a box into L2.
-DEVICE void tma_prefetch(const TensorMap& map, BoxCorner at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];"
-               :
-               : "l"(&map), "r"(at.column), "r"(at.row), "r"(at.matrix));
-}

@@ -1,8 +1,11 @@
-// The second of two launches for many ids, on the grid of count.cu. Each block sums the table and
-// scans the experts itself, which gives it a private range in every group: there is no atomic on
-// global memory. It sorts a tile in shared memory first, so that neighbouring threads store to
-// neighbouring slots. The first tile is sorted while count.cu is still running.
-#include "steps.cuh"
+// The second of two launches for many ids, on the grid of histogram.cu, whose `table` it reads
+// (sm_80). counting_sort.cuh describes the other arguments.
+//
+// Each block sums the table and scans the experts itself, which gives it a private range in every
+// group: there is no atomic on global memory. It sorts a tile in shared memory first, so that
+// neighbouring threads store to neighbouring slots. With programmatic dependent launch, the first
+// tile is sorted while histogram.cu is still running.
+#include "counting_sort.cuh"
 
 static_assert(TILE <= 1 << 16, "an entry holds an expert and a place in the tile, 16 bits each");
 

@@ -6,7 +6,7 @@ import torch
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.mxfp8 import format
-from kernelcup.kernels.mxfp8.product import Operands, Product
+from kernelcup.kernels.mxfp8.descriptor import Call, GemmDesc
 
 _SOURCE = Path(__file__).with_name("dequantize.cu")
 
@@ -19,14 +19,15 @@ def _to_bfloat16(values: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
     return out
 
 
-def multiply_with_cublas(product: Product, operands: Operands) -> torch.Tensor:
-    a, b, a_scale, b_scale = operands
+def multiply_with_cublas(desc: GemmDesc, call: Call) -> torch.Tensor:
+    a, b, a_scale, b_scale = call[:4]
     left, right = _to_bfloat16(a, a_scale), _to_bfloat16(b.t(), b_scale).t()
     # With a bf16 output cuBLAS may add the parts of a split K in bf16, and lose small results.
-    return torch.mm(left, right, out_dtype=torch.float32).to(product.out_dtype)
+    return torch.mm(left, right, out_dtype=torch.float32).to(desc.out_dtype)
 
 
-def multiply_with_torch(product: Product, operands: Operands) -> torch.Tensor:
-    a, b, a_scale, b_scale = operands
+def multiply_with_torch(desc: GemmDesc, call: Call) -> torch.Tensor:
+    a, b, a_scale, b_scale = call[:4]
     left, right = format.dequantize(a, a_scale), format.dequantize(b.t(), b_scale).t()
-    return (left @ right).to(product.out_dtype)
+    with torch._C._DisableAutocast():
+        return (left @ right).to(desc.out_dtype)

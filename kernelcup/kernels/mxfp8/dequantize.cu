@@ -1,5 +1,10 @@
-// e4m3 [rows, K] and its scales to row-major bf16, for cuBLAS. A thread takes 8 values at a time,
-// so that a warp's loads and its stores are both contiguous, and has four loads in flight.
+// Dequantises an operand for cuBLAS (sm_80).
+//
+//   values, scale  in   e4m3 [rows, k] and its swizzled scales
+//   out            out  bf16 [rows, k]
+//
+// A block takes 8192 values of a row. A thread takes 8 at a time, so that a warp's loads and its
+// stores are both contiguous, and has four loads in flight.
 #include "format.cuh"
 
 constexpr int THREADS = 256, ITEMS = 4;
@@ -22,7 +27,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const uint32_t factor = scale_factor(stored[i]);
     if (first + i * THREADS < pieces)
       out[first + i * THREADS] =
-          make_uint4(widen(eight[i].x, 0, factor), widen(eight[i].x, 1, factor),
-                     widen(eight[i].y, 0, factor), widen(eight[i].y, 1, factor));
+          make_uint4(to_bf16(eight[i].x, 0, factor), to_bf16(eight[i].x, 1, factor),
+                     to_bf16(eight[i].y, 0, factor), to_bf16(eight[i].y, 1, factor));
   }
 }

@@ -1,4 +1,5 @@
-// What the MXFP8 kernels share: where scales lie, how values widen, and how results are stored.
+// What the MXFP8 kernels share: where scales lie, how values dequantise, and how results are
+// stored.
 #pragma once
 #include "common.cuh"
 #include "fp8.cuh"
@@ -35,7 +36,7 @@ DEVICE uint32_t scale_factor(uint32_t stored) {
 }
 
 // The first or second two values of a word, dequantised to bf16.
-DEVICE uint32_t widen(uint32_t four, int half, uint32_t factor) {
+DEVICE uint32_t to_bf16(uint32_t four, int half, uint32_t factor) {
   return mul_bfloat2(e4m3_to_bfloat2(four, half), factor);
 }
 

@@ -7,33 +7,36 @@
 #include "format.cuh"
 
 constexpr int ROW_BYTES = 128;
-constexpr int FOLDED_ROWS = 128;  // in a tile of folded e4m3
-constexpr int FOLDED_TILE_BYTES = FOLDED_ROWS * ROW_BYTES;
+constexpr int FP8_TILE_ROWS = 128;  // in a tile of requantised e4m3
+constexpr int FP8_TILE_BYTES = FP8_TILE_ROWS * ROW_BYTES;
 
 DEVICE int place_in_tile(uint32_t row, int chunk) {
   return row * ROW_BYTES + (chunk ^ row % 8) * 16;
 }
 
-// Whether any block of fold.cu found a row that may not be folded. The whole block calls this.
-// fp8_gemm.cu lets later kernels start only once fold.cu has ended, so those need not wait first.
-DEVICE bool fold_refused(const int* refusals, int count) {
-  int refused = 0;
+// Whether any block of requantize.cu found a row that would lose too much. The whole block calls
+// this. sm90_fp8_gemm.cu lets later kernels start only once the flags are written, so those need
+// not wait first.
+DEVICE bool any_lossy(const int* lossy, int count) {
+  int is_lossy = 0;
 #pragma unroll 1
-  for (int i = threadIdx.x; i < count; i += blockDim.x) refused |= load_l2(refusals + i);
-  return __syncthreads_or(refused);
+  for (int i = threadIdx.x; i < count; i += blockDim.x) is_lossy |= load_l2(lossy + i);
+  return __syncthreads_or(is_lossy);
 }
 
-// Tiles are visited in bands of HEIGHT rows, so that those in flight share their operands in L2.
-template <int HEIGHT>
+// Tiles are visited in groups of GROUP_ROWS rows, so that those in flight share their operands in
+// L2.
+template <int GROUP_ROWS>
 DEVICE int2 tile_position(int index, int rows, int columns) {
-  const int first_row = index / (HEIGHT * columns) * HEIGHT, within = index % (HEIGHT * columns);
-  const int height = min(HEIGHT, rows - first_row);
+  const int first_row = index / (GROUP_ROWS * columns) * GROUP_ROWS,
+            within = index % (GROUP_ROWS * columns);
+  const int height = min(GROUP_ROWS, rows - first_row);
   return make_int2(first_row + within % height, within / height);
 }
 
-// A place in a ring of stages, with the parity of its mbarriers' current phase.
+// A place in a pipeline, with the parity of its mbarriers' current phase.
 template <int COUNT>
-struct Ring {
+struct PipelineState {
   int stage = 0;
   uint32_t parity = 0;
   DEVICE void advance() {

@@ -1,7 +1,7 @@
 #!POPCORN leaderboard moe_align
 """Our entry: a counting sort in shared memory. See docs/moe_align.md."""
 
-from kernelcup.kernels.moe import moe_align
+from kernelcup.kernels import moe_align
 from task import input_t, output_t
 
 

@@ -8,4 +8,3 @@ DEVICE void tma_load(void* shared, const TensorMap& map, BoxCorner at, uint64_t*
 }
 
 DEVICE void prefetch_map(const TensorMap&) {}
-DEVICE void tma_prefetch(const TensorMap&, BoxCorner) {}

@@ -1,11 +1,15 @@
-// The first of two launches for many ids: each block counts its tiles in shared memory, writes its
-// row of a table [block][expert], and fills its share of the outputs with padding. The table needs
-// no zeroing, so nothing is kept between calls.
-#include "steps.cuh"
+// The first of two launches for many ids (sm_80). counting_sort.cuh describes the arguments, but
+// for
+//
+//   table  out  [blocks of the grid, experts] how many of each expert's ids each block has
+//
+// Each block counts its tiles in shared memory, and fills its share of the outputs with padding.
+// The table needs no zeroing, so nothing is kept between calls.
+#include "counting_sort.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    count(const uint32_t* ids, uint32_t n, uint32_t experts, int* sorted_ids, uint32_t slots,
-          int* expert_ids, uint32_t blocks, uint32_t* table) {
+    histogram(const uint32_t* ids, uint32_t n, uint32_t experts, int* sorted_ids, uint32_t slots,
+              int* expert_ids, uint32_t blocks, uint32_t* table) {
   let_next_kernel_start();
   uint32_t expert[ITEMS];
   load_ids(expert, ids, blockIdx.x * TILE, n);

@@ -1,10 +1,14 @@
-// MXFP8 GEMM for a few rows of A, where the time is that of reading B once.
+// MXFP8 GEMM for a few rows of A, where the time is that of reading B once (sm_80): out = A·B.
+//
+//   a, b              in   e4m3 [m, k] and Bᵀ [n, k]
+//   a_scale, b_scale  in   their swizzled scales
+//   out               out  [m, n]
 //
 // A block owns 8·GROUPS columns of B, chosen so that the grid is one wave, and 16 rows of A. Its
-// warps take turns along K, 64 values each, so together they read long runs of every column. Values
-// go from global memory straight to registers, widen there to bf16 under their scales, and meet in
-// mma.sync. A register is reloaded as soon as it is used, which keeps a whole step in flight. The
-// warps' sums are added in shared memory, in a fixed order.
+// warps split K, 64 values at a time, so together they read long runs of every column. Values go
+// from global memory straight to registers, are dequantised there to bf16, and meet in mma.sync. A
+// register is reloaded as soon as it is used, which keeps a whole step in flight. The warps' sums
+// are reduced in shared memory, in a fixed order.
 #include "format.cuh"
 #include "mma.cuh"
 
@@ -14,29 +18,26 @@
 #ifndef WARPS
 #define WARPS 8
 #endif
-#ifndef DEPTH
-#define DEPTH 2  // runs of 64 values in a warp's turn
-#endif
-#ifndef BLOCKS
-#define BLOCKS 1  // on an SM
+#ifndef BLOCKS_PER_SM
+#define BLOCKS_PER_SM 1
 #endif
 #ifndef HALVES
 #define HALVES 2  // of the 16 rows that hold any of A
 #endif
 
-constexpr int COLUMNS = 8 * GROUPS, TURN = 64 * DEPTH, STEP = TURN * WARPS;
+constexpr int COLUMNS = 8 * GROUPS, WARP_STEP = 64, STEP = WARP_STEP * WARPS;
 
 // A thread's 16 values from each of two rows, as the A operands of four 16-deep products.
 // A sum does not mind the order of K, so thread t of a quad uses values 16t to 16t + 15 of 64, and
 // the other operand follows suit.
-DEVICE void widen_rows(uint32_t (&operand)[4][4], const uint4 (&values)[2],
-                       const uint32_t (&factor)[2]) {
+DEVICE void dequantize_a_fragments(uint32_t (&operand)[4][4], const uint4 (&values)[2],
+                                   const uint32_t (&factor)[2]) {
 #pragma unroll
   for (int row = 0; row < 2; row++) {
     const Words<uint4> w{values[row]};
 #pragma unroll
     for (int i = 0; i < 8; i++)
-      operand[i / 2][i % 2 * 2 + row] = widen(w.word[i / 2], i % 2, factor[row]);
+      operand[i / 2][i % 2 * 2 + row] = to_bf16(w.word[i / 2], i % 2, factor[row]);
   }
 }
 
@@ -49,8 +50,8 @@ template <int COUNT>
 struct Rows {
   const uint8_t *values, *scales;
   uint32_t value_offset[COUNT], scale_offset[COUNT];
-  uint4 piece[DEPTH][COUNT];
-  uint32_t stored[DEPTH][COUNT];
+  uint4 piece[COUNT];
+  uint32_t stored[COUNT];
 
   DEVICE Rows(const uint8_t* all_values, const uint8_t* all_scales, uint32_t first, uint32_t rows,
               int k)
@@ -64,22 +65,19 @@ struct Rows {
     }
   }
 
-  template <bool ONCE>
+  template <bool STREAMING>
   DEVICE void load(int j, int start, int k) {
-#pragma unroll
-    for (int run = 0; run < DEPTH; run++) {
-      // Past the end of K a thread repeats the last values, and gives A's a factor of zero.
-      const uint32_t at = min(start + 64 * run + 16 * int(threadIdx.x % 4), k - 16);
-      const uint8_t* source = values + (value_offset[j] + at);
-      piece[run][j] = ONCE ? load_once(source) : __ldg(reinterpret_cast<const uint4*>(source));
-      stored[run][j] = __ldg(scales + (scale_offset[j] + uint32_t(scale_block_offset(at / BLOCK))));
-    }
+    // Past the end of K a thread repeats the last values, and gives A's a factor of zero.
+    const uint32_t at = min(start + 16 * int(threadIdx.x % 4), k - 16);
+    const uint8_t* source = values + (value_offset[j] + at);
+    piece[j] = STREAMING ? load_once(source) : __ldg(reinterpret_cast<const uint4*>(source));
+    stored[j] = __ldg(scales + (scale_offset[j] + uint32_t(scale_block_offset(at / BLOCK))));
   }
 };
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS)
-    stream(const uint8_t* a, const uint8_t* b, const uint8_t* a_scale, const uint8_t* b_scale,
-           uint16_t* out, int m, int n, int k) {
+extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS_PER_SM)
+    skinny_gemm(const uint8_t* a, const uint8_t* b, const uint8_t* a_scale, const uint8_t* b_scale,
+                uint16_t* out, int m, int n, int k) {
   const int warp = threadIdx.x / 32, g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
   const int row_tiles = ceil_div(m, 16);
   const int first_row = blockIdx.x % row_tiles * 16,
@@ -88,35 +86,29 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, BLOCKS)
   Rows<GROUPS> of_b(b, b_scale, first_column, n, k);
 
 #pragma unroll
-  for (int j = 0; j < HALVES; j++) of_a.load<false>(j, TURN * warp, k);
+  for (int j = 0; j < HALVES; j++) of_a.load<false>(j, WARP_STEP * warp, k);
 #pragma unroll
-  for (int j = 0; j < GROUPS; j++) of_b.load<true>(j, TURN * warp, k);
+  for (int j = 0; j < GROUPS; j++) of_b.load<true>(j, WARP_STEP * warp, k);
 
   float sum[GROUPS][4] = {};
 #pragma unroll 1
-  for (int start = TURN * warp; start < k; start += STEP) {
+  for (int start = WARP_STEP * warp; start < k; start += STEP) {
     const bool more = start + STEP < k;
-    uint32_t left[DEPTH][4][4];
-#pragma unroll
-    for (int run = 0; run < DEPTH; run++) {
-      const bool inside = start + 64 * run + 16 * t < k;
-      widen_rows(left[run], {of_a.piece[run][0], of_a.piece[run][HALVES - 1]},
-                 {inside ? scale_factor(of_a.stored[run][0]) : 0,
-                  inside ? scale_factor(of_a.stored[run][HALVES - 1]) : 0});
-    }
+    uint32_t left[4][4];
+    const bool inside = start + 16 * t < k;
+    dequantize_a_fragments(left, {of_a.piece[0], of_a.piece[HALVES - 1]},
+                           {inside ? scale_factor(of_a.stored[0]) : 0,
+                            inside ? scale_factor(of_a.stored[HALVES - 1]) : 0});
 #pragma unroll
     for (int j = 0; j < HALVES; j++)
       if (more) of_a.load<false>(j, start + STEP, k);
 #pragma unroll
     for (int j = 0; j < GROUPS; j++) {
+      const Words<uint4> w{of_b.piece[j]};
+      const uint32_t factor = scale_factor(of_b.stored[j]);
 #pragma unroll
-      for (int run = 0; run < DEPTH; run++) {
-        const Words<uint4> w{of_b.piece[run][j]};
-        const uint32_t factor = scale_factor(of_b.stored[run][j]);
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-          mma_bf16(sum[j], left[run][i], widen(w.word[i], 0, factor), widen(w.word[i], 1, factor));
-      }
+      for (int i = 0; i < 4; i++)
+        mma_bf16(sum[j], left[i], to_bf16(w.word[i], 0, factor), to_bf16(w.word[i], 1, factor));
       if (more) of_b.load<true>(j, start + STEP, k);
     }
   }

@@ -1,4 +1,4 @@
-// What prefill.cu adds to tma.cuh and wgmma.cuh: loads from four axes, and a transposed B.
+// What sm90_prefill.cu adds to tma.cuh and wgmma.cuh: loads from four axes, and a transposed B.
 // FP16 chooses the inputs' type: 1 for fp16, 0 for bf16.
 #pragma once
 #include "cluster.cuh"
@@ -6,11 +6,11 @@
 #include "wgmma.cuh"
 
 // A place in a [batch, row, head, column] tensor. Whatever lies outside the tensor reads as zero.
-struct Corner {
+struct TileCoord {
   int column, head, row, batch;
 };
 
-DEVICE void tma_load_4d(void* shared, const TensorMap& map, Corner at, uint64_t* barrier) {
+DEVICE void tma_load_4d(void* shared, const TensorMap& map, TileCoord at, uint64_t* barrier) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
       "[%0], [%1, {%3, %4, %5, %6}], [%2];"
@@ -22,7 +22,7 @@ DEVICE void tma_load_4d(void* shared, const TensorMap& map, Corner at, uint64_t*
 
 // Delivers to the same place, and counts on the same barrier, in every block of the cluster.
 template <int BLOCKS>
-DEVICE void tma_multicast(void* shared, const TensorMap& map, Corner at, uint64_t* barrier) {
+DEVICE void tma_multicast(void* shared, const TensorMap& map, TileCoord at, uint64_t* barrier) {
   if constexpr (BLOCKS == 1) return tma_load_4d(shared, map, at, barrier);
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"

@@ -1,17 +1,18 @@
 // The whole of MoE align in one launch, for as many ids as a cluster holds in registers (sm_90).
+// counting_sort.cuh describes the arguments.
 //
 // Each block counts a tile of the ids with shared-memory atomics, which also give their ranks.
-// After a cluster barrier it reads its peers' counts and scans the experts itself. A cluster lies
-// in one corner of the chip, too narrow for all the scattered stores. So several clusters (a power
-// of two) each repeat the counting and then store only their own experts' ids; they never
-// communicate.
+// After a cluster barrier it reads its peers' counts through distributed shared memory, and scans
+// the experts itself. A cluster lies in one GPC, whose bandwidth is too low for all the scattered
+// stores. So `clusters` of them (a power of two) each repeat the counting and then store only their
+// own experts' ids; they never communicate.
 #include "cluster.cuh"
-#include "steps.cuh"
+#include "counting_sort.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    in_clusters(const uint32_t* ids, uint32_t n, uint32_t experts, uint32_t block_size,
-                int* sorted_ids, uint32_t slots, int* expert_ids, uint32_t blocks,
-                int* padded_total, uint32_t clusters) {
+    cluster_sort(const uint32_t* ids, uint32_t n, uint32_t experts, uint32_t block_size,
+                 int* sorted_ids, uint32_t slots, int* expert_ids, uint32_t blocks,
+                 int* padded_total, uint32_t clusters) {
   const uint32_t tile = cluster_rank();
   uint32_t expert[ITEMS], rank[ITEMS];
   load_ids(expert, ids, tile * TILE, n);

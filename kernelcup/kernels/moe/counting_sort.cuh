@@ -1,4 +1,10 @@
-// The steps of a counting sort, for a block that takes a share of the ids.
+// The steps of a counting sort of token indices by expert, for a block that takes a tile of the
+// ids. The kernels' arguments:
+//
+//   ids           in   [n] the expert of each token's choice; any other value is dropped
+//   sorted_ids    out  [slots] indices into `ids` by expert, each group padded with n to
+//   `block_size` expert_ids    out  [blocks] the expert of each `block_size` slots, or -1
+//   padded_total  out  [1] where the last group's padding ends
 #pragma once
 #include "common.cuh"
 

@@ -1,13 +1,15 @@
-// The whole of MoE align in one block, for as many ids as it holds in registers.
+// The whole of MoE align in one block, for as many ids as it holds in registers (sm_80).
+// counting_sort.cuh describes the arguments.
 //
 // At this size the time is latency, so the kernel makes one trip to memory. While the ids are on
 // their way, it fills the outputs with padding. One shared-memory atomic per id both counts it and
 // gives its rank in its group; after a scan over the experts, that rank gives its slot.
-#include "steps.cuh"
+#include "counting_sort.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    in_block(const uint32_t* ids, uint32_t n, uint32_t experts, uint32_t block_size,
-             int* sorted_ids, uint32_t slots, int* expert_ids, uint32_t blocks, int* padded_total) {
+    block_sort(const uint32_t* ids, uint32_t n, uint32_t experts, uint32_t block_size,
+               int* sorted_ids, uint32_t slots, int* expert_ids, uint32_t blocks,
+               int* padded_total) {
   uint32_t expert[ITEMS], rank[ITEMS];
   load_ids(expert, ids, 0, n);
 
