@@ -44,7 +44,7 @@ class Task:
             return self.run
         entry = run_file()
         if hasattr(entry, "ModelNew"):
-            return self._kernel(entry.ModelNew)
+            return self._kernel(entry)
         if hasattr(entry, "custom_kernel"):
             return entry.custom_kernel
         raise ImportError("the file defines no class ModelNew, and no function custom_kernel(data)")
@@ -58,15 +58,16 @@ class Task:
             for name in constants.keys() & names.keys():
                 is_list = isinstance(names[name], list)
                 names[name] = list(constants[name]) if is_list else constants[name]
-        known = [
-            name for name, value in names.items() if isinstance(value, int | float | tuple | list)
-        ]
         if unknown := constants.keys() - names.keys():
+            known = _constants(module)
             raise ValueError(f"{min(unknown)} is none of the constants: {', '.join(known)}")
         return module
 
-    def _kernel(self, model_class: Any) -> Callable[[list[Any]], Any]:
+    def _kernel(self, entry: ModuleType | None) -> Callable[[list[Any]], Any]:
         """It builds the model in a case's first call, which is never timed. None is `Model`."""
+        # Entries copy the problem's constants, and some models read them as globals.
+        copied = _constants(self._execute({})).items() if entry else ()
+        followed = [name for name, value in copied if repr(vars(entry).get(name)) == repr(value)]
         model: Any = None
         built_for, is_random = None, False
 
@@ -80,11 +81,13 @@ class Task:
                 return model(*arguments)
             model = built_for = None
             problem = self._execute(constants)
+            for name in followed:
+                setattr(entry, name, getattr(problem, name))
             torch.manual_seed(_SEED)
             settings = problem.get_init_inputs()
             settings = [x.to(self._device) if torch.is_tensor(x) else x for x in settings]
             torch.manual_seed(_SEED)
-            model = (model_class or problem.Model)(*settings).to(self._device)
+            model = (entry.ModelNew if entry else problem.Model)(*settings).to(self._device)
             torch.manual_seed(_SEED)
             state = self._random_state()
             output = model(*arguments)
@@ -96,3 +99,8 @@ class Task:
     def _random_state(self) -> torch.Tensor:
         on_card = [torch.cuda.get_rng_state()] if self._device == "cuda" else []
         return torch.cat([torch.get_rng_state(), *on_card])
+
+
+def _constants(module: ModuleType) -> dict[str, Any]:
+    kinds = int | float | tuple | list
+    return {name: value for name, value in vars(module).items() if isinstance(value, kinds)}

@@ -156,6 +156,14 @@ def test_a_case_overrides_constants_and_what_is_derived_from_them(tmp_path):
             reference.generate({"wdth": 7}, 1)
 
 
+def test_a_case_overrides_an_entrys_copy_of_a_constant_too(tmp_path):
+    problem = model_problem(tmp_path, "x / shape[0] + 0 * columns")
+    source = model_entry("x / shape[0] * columns / 5").source + "columns = 5"  # Its own value.
+    options = Options(Mode.TEST, cases=({"width": 7, "columns": 1},))
+    (result,) = judge(problem, [Submission("new.py", source)], options)
+    assert result.passed, result.message
+
+
 def test_solutions_run_unchanged_also_on_a_worker(tmp_path):
     original = defined_problem(tmp_path / "p")
     write_files(tmp_path / "far", original.for_uploads().portable_files())
