@@ -231,15 +231,15 @@ def notices(store: Store, competition: Competition) -> Iterator[str]:
     queue = Queue(store)
     for hosted in competition.problems:
         if hosted.deadline and has_passed(hosted.deadline):
-            yield f"the deadline of {hosted.name} passed on {in_words(hosted.deadline)}"
+            yield f"{hosted.name}: its deadline passed on {in_words(hosted.deadline)}"
         outdated = {*selection.outdated(store, hosted.problem)} - {*queue.unfinished(hosted.name)}
         if outdated:
             yield (
-                f"{hosted.name} has outdated entries ({len(outdated)}), which are off its board"
+                f"{hosted.name}: outdated entries ({len(outdated)}) are not ranked with new ones"
                 " until `admin rejudge`"
             )
     if failed := queue.given_up():
-        yield f"some entries ({len(failed)}) got no result; `admin rejudge` queues them again"
+        yield f"`admin rejudge` would queue again the entries ({len(failed)}) that got no result"
 
 
 def _disagreement(user: User, team: str) -> str | None:

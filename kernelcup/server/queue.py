@@ -94,6 +94,11 @@ class Queue:
                 (problem, owner),
             )
 
+    def has_finals(self, problem: str) -> bool:
+        with self._database.read() as db:
+            query = f"{_WITH_SUBMISSION} WHERE is_final AND problem = ? LIMIT 1"
+            return bool(db.execute(query, (problem,)).fetchone())
+
     def change_owner(self, old: str, new: str) -> None:
         with self._database.write() as db:
             db.execute("UPDATE jobs SET lane = ? WHERE lane = ?", (new, old))

@@ -69,7 +69,7 @@ def _parse(text: str) -> Roster:
                 )
             cells += [""] * (len(header) - len(cells))
             name = cells[keys.index("name")]
-            if not (folded := names.folded(name)):
+            if not any(map(str.isalnum, folded := names.folded(name))):
                 raise UsageError(f"row {row} has no name")
             if folded in people:
                 raise UsageError(f"row {row} repeats the name {name!r} of row {people[folded].row}")

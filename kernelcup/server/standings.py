@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 from kernelcup.board import names, ranking
 from kernelcup.board.model import Board
 from kernelcup.board.store import Store
+from kernelcup.entries import selection
 from kernelcup.server.accounts import Accounts
 from kernelcup.server.competition import HostedProblem
+from kernelcup.server.dates import has_passed
+from kernelcup.server.queue import Queue
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,9 @@ class OverallStandings:
     def sheet(self) -> tuple[list[str], Iterator[list[Any]]]:
         """The columns and rows for a spreadsheet."""
         rows = (
-            [row.place, row.name, row.team, *(_cell(row, p) for p in self.problems), row.total]
+            [row.place, row.name, row.team]
+            + [_cell(row, problem) for problem in self.problems]
+            + [format_points(row.total)]
             for row in self.rows
         )
         return ["place", "name", "team", *self.problems, "total"], rows
@@ -100,7 +105,7 @@ def overall(store: Store, problems: Sequence[HostedProblem]) -> OverallStandings
         warnings: list[str] = []
         for hosted in problems:
             earned = _awards(store, hosted, set(awards))
-            warnings += _warnings(hosted.name, list(earned.values()))
+            warnings += _warnings(store, hosted, list(earned.values()))
             for entrant, award in earned.items():
                 awards[entrant][hosted.name] = award
     # Rounded, so that 0.1 + 0.2 ties with 0.3.
@@ -148,12 +153,21 @@ def _awards(store: Store, hosted: HostedProblem, entrants: set[str]) -> dict[str
     return awards
 
 
-def _warnings(problem: str, awards: Sequence[Award]) -> Iterator[str]:
+def _warnings(store: Store, hosted: HostedProblem, awards: Sequence[Award]) -> Iterator[str]:
+    name, queue = hosted.name, Queue(store)
     if any(award.points is None for award in awards):
-        yield f"{problem}: its baseline has no score yet, so its points are missing from the totals"
-    if 0 < (due := sum(not award.is_final for award in awards)) < len(awards):
-        yield f"{problem}: the final rejudge has yet to run {due} of the {len(awards)} best entries"
+        yield f"{name}: its baseline has no score yet, so its points are missing from the totals"
+    # Finding them reads every run, and there are none unless a board has been superseded.
+    current = ranking.boards(store, name, hosted.problem.version)
+    if ranking.boards(store, name, replaced=True) != current and (
+        outdated := selection.outdated(store, hosted.problem)
+    ):
+        yield f"{name}: outdated entries ({len(outdated)}) earn nothing until they are rejudged"
+    if (due := sum(not award.is_final for award in awards)) and queue.has_finals(name):
+        yield f"{name}: the final rejudge has yet to run {due} of the {len(awards)} best entries"
+    elif has_passed(hosted.deadline) and (waiting := queue.unfinished(name)):
+        yield f"{name}: ranked runs ({len(waiting)}) are still in the queue"
 
 
-def _cell(row: OverallRow, problem: str) -> float | None:
-    return row.awards[problem].points if problem in row.awards else 0
+def _cell(row: OverallRow, problem: str) -> str:
+    return format_points(row.awards[problem].points if problem in row.awards else 0)

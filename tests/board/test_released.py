@@ -67,6 +67,8 @@ def test_its_store_opens_with_its_tokens_queue_and_tuning(home, release):
     store = open_store(home)
     assert Accounts(store.database).authenticate("kc_example").name == "Zoë"
     assert Queue(store).claim("H100").entry_id == 5
+    cli("admin", "set-team", "Zoë", "red")
+    assert Accounts(store.database).authenticate("kc_example").entrant == "red"
     search = Search("double", "v", "s", "H100", "sm_90", 132, 1, "{}", "tiles", "n: 8")
     assert Journal(store.database, search, fresh=False).find("final", {"block": 128}).time_s == 1e-3
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.board.fixtures import home, problem  # noqa: F401
+from tests.board.fixtures import home, problem, store  # noqa: F401
 from tests.server.support import Site, WebServer
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]

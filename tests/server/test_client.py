@@ -1,9 +1,15 @@
 """Our own commands with --server, and the API under them."""
 
+import io
 import json
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from kernelcup.errors import UsageError
 from kernelcup.server import client as remote
+from kernelcup.server import downloads
 from tests.board.support import add, cli, failure
 from tests.server.support import SOURCE, accepted
 
@@ -64,6 +70,27 @@ def test_problems_lists_a_servers_with_the_askers_deadline(site, problem):
         assert words in described
     assert [each["gpus"] for each in json.loads(cli(*flags, "--json").stdout)] == [["H100"]]
     assert "there are: double" in cli(*flags, "triple").stderr
+
+
+def test_fetch_gives_the_public_part_and_overwrites_nothing(site, tmp_path):
+    command = ("fetch", "double", "--server", site.url, "-o", folder := tmp_path / "work")
+    assert cli(*command).exit_code == 0
+    assert sorted(each.name for each in folder.iterdir()) == [
+        "reference.py",
+        "submission.py",
+        "task.yml",
+    ]
+    (folder / "submission.py").write_text("mine")
+    assert "is not empty" in cli(*command).stderr
+    assert (folder / "submission.py").read_text() == "mine"
+
+
+def test_a_download_cannot_write_outside_its_folder(tmp_path):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("double/../outside.py", "")
+    with pytest.raises(UsageError, match="would land outside"):
+        downloads.unpack(content.getvalue(), tmp_path / "work")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_board_history_show_and_compare_give_what_they_give_on_the_store(

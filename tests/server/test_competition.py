@@ -43,6 +43,19 @@ def test_names_deadlines_and_gpus(problem):
     assert second.deadline == datetime(2031, 2, 1, tzinfo=UTC)
 
 
+@pytest.mark.parametrize(
+    "typed",
+    ["2031-02-01 18:30", "2031-02-01T18:30:00Z", "2031-02-01 20:30 +02:00", "2031-02-01 18:30 utc"],
+)
+def test_a_deadline_is_read_as_it_was_meant(problem, typed):
+    competition = load(problem, THEIR_FORMAT.replace('"2031-02-01"', typed))
+    assert competition.problems[1].deadline == datetime(2031, 2, 1, 18, 30, tzinfo=UTC)
+
+
+def test_a_leading_zero_is_not_octal(problem):
+    assert load(problem, THEIR_FORMAT + "hourly_limit: 010").hourly_limit == 10
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_from_a_windows_editor_reads_the_same(problem, encoding):
     saved = THEIR_FORMAT.replace("\n", "\r\n").encode(encoding)
@@ -63,6 +76,20 @@ def test_a_file_from_a_windows_editor_reads_the_same(problem, encoding):
         ("name: Winter", "name: [", "not valid YAML"),
         ("name: Winter", "deadline: 2030-01-01", "line 2: .*'deadline' comes twice"),
         ('"2031-02-01"', "0001-01-01 0:00+01:00", "deadline must be"),
+        ('"2031-02-01"', "2031-02-01 18.30", "deadline must be YYYY-MM-DD or"),
+        ('"2031-02-01"', "2031-02-01+02:00", "deadline must be YYYY-MM-DD or"),
+        ('"2031-02-01"', "2031-02-01 6:00 PM", "deadline must be YYYY-MM-DD or"),
+        ("name: Winter", "Deadline: 2030-01-01", "'deadline' twice, in different letter case"),
+        ("name: Twice_v2", "gpu: H100", r"problems\[0\] has the unknown key 'gpu'"),
+        ("name: Winter", 'publish_sources: "false"', "true or false"),
+        ("name: Winter", "allow_kernels: !!bool maybe", "not a valid bool"),
+        ("name: Winter", "hourly_limit: " + "9" * 5000, "limit of 100 digits"),
+        ("name: Winter", "opens: 2031-01-20", r"problems\[0\] must open before its deadline"),
+        ("name: Winter", "points: {by_rank: [3, 6]}", "a slower entry more points"),
+        ("name: Winter", "points: {by_speedup: {2x: 5}}", "takes numbers .* not '2x'"),
+        ("name: Winter", "points: {by_speedup: {1,5: 9}}", "takes numbers"),
+        ("name: Winter", "points: {by_rank: [1], by_speedup: {1: 1}}", "takes either"),
+        ("name: Winter", "points: {by_speedup: {2: 5}}", "needs `baseline: FILE`"),
         (THEIR_FORMAT, "", "must be a mapping"),
     ],
     ids=lambda text: text[:20],

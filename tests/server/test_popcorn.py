@@ -1,7 +1,10 @@
 """The routes that popcorn-cli calls."""
 
+import contextlib
 import dataclasses
+import http.client
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -148,6 +151,20 @@ def test_a_bad_upload_is_refused_with_its_cause(site, content, path, status, det
     assert site.store.entry_ids() == []
 
 
+def test_its_address_may_end_in_a_slash(site):
+    assert site.ann.get(f"{site.url}//leaderboards").json()[0]["name"] == "double"
+    assert accepted(site.ann, path=f"{site.url}//submission/double/H100/test") == 1
+
+
+def test_a_connection_stays_open_between_its_polls(site):
+    """It asks every 5 s on one connection, and does not try again if that was closed."""
+    with contextlib.closing(http.client.HTTPConnection(site.url.removeprefix("http://"))) as link:
+        for pause in (0, 5.5):
+            time.sleep(pause)
+            link.request("GET", "/gpus/double")
+            assert link.getresponse().read() == b'["H100"]'
+
+
 def test_a_file_of_exactly_the_limit_is_taken(site):
     assert upload(site.ann, b"#" * 1_000_000).status_code == 202
 
@@ -160,7 +177,7 @@ def test_an_oversized_upload_is_refused_before_its_end(site, framing):
         "Content-Type: multipart/form-data; boundary=b\r\n\r\n"
     )
     part = (
-        '--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n' + "#" * 1_100_000
+        '--b\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n' + "#" * 1_300_000
     )
     body = f"{len(part):x}\r\n{part}\r\n" if "chunked" in framing else ""
     with socket.create_connection(("127.0.0.1", httpx.URL(site.url).port), timeout=60) as link:

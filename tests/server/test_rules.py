@@ -6,6 +6,7 @@ import pytest
 
 from kernelcup import shipped
 from kernelcup.board.database import FILE_NAME
+from kernelcup.judge import Session
 from kernelcup.result import Device, Mode
 from kernelcup.server import task
 from kernelcup.server.task import Report
@@ -157,12 +158,11 @@ def test_only_an_upload_that_waits_for_its_first_run_can_be_cancelled(site):
 def test_a_worker_skips_a_shipped_entry_that_needs_another_device(site, tmp_path, monkeypatch):
     (tmp_path / "cuda_only.py").write_text("#!KERNELCUP needs cuda\n" + SOURCE)
     monkeypatch.setattr(shipped, "entries", lambda name: [tmp_path / "cuda_only.py"])
-    monkeypatch.setattr(
-        task, "_described", lambda option: Device("a CPU", "x86_64", 2, type=option)
-    )
+    monkeypatch.setattr(Session, "describe_device", lambda _: Device("", "x86_64", 2, type="cpu"))
     cli("admin", "submit-shipped")
     job, sent = site.jobs.next_task("H100")
-    site.jobs.complete(job, task.execute(sent, task.WorkerConfig("cpu", "H100")))
+    with (config := task.WorkerConfig("cpu", "H100")).session() as session:
+        site.jobs.complete(job, task.execute(sent, config, session))
     assert (
         site.service.queue.status(1).error == "skipped: it needs a CUDA device, and this is a CPU"
     )

@@ -5,7 +5,7 @@ import socket
 from kernelcup import judge
 from kernelcup.server.queue import Queue
 from kernelcup.server.schema import open_store
-from tests.board.support import cli
+from tests.board.support import TASK, add, cli
 from tests.server.support import (
     SOURCE,
     accepted,
@@ -45,6 +45,26 @@ def test_an_upload_outlives_a_killed_server_and_is_ranked_once(home, problem):
         server.wait()
     status = queue.status(interrupted)
     assert (status.state, status.attempts) == ("queued", 0)
+
+
+def test_a_case_that_no_run_could_make_stops_it_from_starting(problem):
+    (problem.folder / "task.yml").write_text(TASK.replace("offset", "ofset"))
+    outcome = cli("serve", "--port", 0, "--competition", write_competition(problem))
+    assert outcome.exit_code == 2
+    assert "unexpected keyword argument 'ofset'" in outcome.stderr
+
+
+def test_it_names_passed_deadlines_and_outdated_entries(store, problem, monkeypatch, caplog):
+    add(store, problem, "ann", 1e-3)
+    (problem.folder / "task.py").write_text("NEW = 1")
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_: None)
+    competition = write_competition(problem, "deadline: 2020-01-01")
+    flags = ("--port", 0, "--device", "cpu", "--allow-weak-sandbox")
+    assert cli("serve", "--competition", competition, *flags).exit_code == 0
+    assert "double: its deadline passed on 2020-01-01 00:00 UTC" in caplog.text
+    assert "double: outdated entries (1)" in caplog.text
+    assert "uploads for H100 will be refused" in caplog.text
+    assert "Serving Test cup" in cli("serve", *flags).stdout
 
 
 def test_a_gap_in_the_sandbox_stops_it_from_starting(monkeypatch):
