@@ -93,9 +93,9 @@ def made_up(problem, seconds, *, noise=0.001, calls=10, rng=None, device=H100, *
     return dataclasses.replace(result, **scores | changes)
 
 
-def failure(problem, status=Status.WRONG):
+def failure(problem, status=Status.WRONG, cases=()):
     unscored = dict.fromkeys(("score_s", "score_low_s", "score_high_s"))
-    return made_up(problem, 1, status=status, cases=(), message="it is not twice", **unscored)
+    return made_up(problem, 1, status=status, cases=cases, message="it is not twice", **unscored)
 
 
 def add(store, problem, user, result, *, file="entry.py", source=WRONG, sitting=""):

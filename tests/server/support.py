@@ -1,11 +1,14 @@
 """Servers for tests, all on loopback: a whole one as a process, and one whose judge is the test."""
 
 import contextlib
+import io
+import itertools
 import re
 import socket
 import subprocess
 import threading
 import time
+import zipfile
 
 import httpx
 import redis
@@ -16,12 +19,19 @@ from kernelcup.server.competition import load_competition
 from kernelcup.server.job_service import JobService
 from kernelcup.server.schema import open_store
 from kernelcup.server.task import Report, WorkerConfig
+from kernelcup.server.web import admin_pages, api, pages, popcorn
 from kernelcup.server.web.app import create_server
 from kernelcup.server.web.service import CompetitionService
 from kernelcup.server.workers import LocalWorkers
 from tests.board.support import KERNELCUP, environment, made_up
 
 SOURCE = "def custom_kernel(data):\n    return 2 * data  # my private trick\n"
+ROUTES = [
+    (method, route.path)
+    for module in (api, pages, admin_pages, popcorn)
+    for route in module.router.routes
+    for method in route.methods
+]
 
 
 def until(condition, seconds=180):
@@ -47,6 +57,13 @@ def as_popcorn(url, token):
     return httpx.Client(base_url=url, headers=headers, timeout=180, trust_env=False, verify=False)
 
 
+def signed_in(url, token):
+    """To the API and to the pages."""
+    client = as_popcorn(url, token)
+    client.cookies.set("kernelcup_token", token)
+    return client
+
+
 def upload(client, source=SOURCE, path="/submission/double/H100/leaderboard", name="entry.py"):
     content = source.encode() if isinstance(source, str) else source
     return client.post(path, files={"file": (name, content)})
@@ -64,6 +81,26 @@ def finished(client, entry_id):
         return document["done"] and document
 
     return until(done)
+
+
+def seen_by(client, problem="double", entry_id=1):
+    """All that every GET route gives, less what it repeats of the request."""
+    query = f"?all=1&a={entry_id}&b={entry_id}&problem={problem}&leaderboard={problem}"
+    texts = []
+    for path, asked in itertools.product((p for m, p in ROUTES if m == "GET"), (True, False)):
+        filled = re.sub(r"{\w+_id}", str(entry_id), path).replace("{path:path}", "helper.py")
+        filled = re.sub(r"{\w+}", problem, filled)
+        if not asked and filled != path:
+            continue
+        reply = client.get(filled + query * asked)
+        assert reply.status_code < 500, path
+        if reply.headers["content-type"] == "application/zip":
+            archive = zipfile.ZipFile(io.BytesIO(reply.content))
+            texts += [archive.read(each).decode() for each in archive.namelist()]
+        else:
+            texts.append(re.sub(r"nknown board (&#39;|')\w+", "", reply.text))
+        assert reply.headers["cache-control"] == "no-store"
+    return "".join(texts)
 
 
 @contextlib.contextmanager
@@ -155,11 +192,9 @@ class Site:
         self._clients.close()
 
     def join(self, name, **details):
-        """A new user's client, which is signed in to the pages too."""
+        """A new user's client."""
         token = self.tokens[name] = self.service.accounts.add_user(name, **details)
-        client = self._clients.enter_context(as_popcorn(self.url, token))
-        client.cookies.set("kernelcup_token", token)
-        return client
+        return self._clients.enter_context(signed_in(self.url, token))
 
     def rules(self, *arguments, **keywords):
         """As a restart would, with the file that `write_competition` makes of these."""

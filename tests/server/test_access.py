@@ -1,27 +1,19 @@
 """Who sees what. The routes are taken from the routers, so that a new one cannot be left out."""
 
-import io
 import itertools
 import re
-import zipfile
 
 import pytest
 
 from kernelcup.problem import load_problem
 from kernelcup.result import Mode
 from kernelcup.server import audit_log
-from kernelcup.server.web import admin_pages, api, pages, popcorn
+from kernelcup.server.web import admin_pages, pages
 from tests.board.support import SECRET_SEED, TASK, cli, failure, made_up, write_problem
-from tests.server.support import accepted, upload
+from tests.server.support import ROUTES, SOURCE, accepted, seen_by, upload
 
 PAST = "deadline: 2020-01-01 9:30"
 PUBLISHING = f"{PAST}\npublish_sources: true"
-ROUTES = [
-    (method, route.path)
-    for module in (api, pages, admin_pages, popcorn)
-    for route in module.router.routes
-    for method in route.methods
-]
 EVERYONE = ["ann", "bob", "boss", "anyone"]
 
 
@@ -33,27 +25,8 @@ def problem(tmp_path):
     return load_problem(folder)
 
 
-def seen_by(site, name, problem="double", entry_id=1):
-    """All that every GET route gives, less what it repeats of the request."""
-    query = f"?all=1&a={entry_id}&b={entry_id}&problem={problem}&leaderboard={problem}"
-    texts = []
-    for path, asked in itertools.product((p for m, p in ROUTES if m == "GET"), (True, False)):
-        filled = re.sub(r"{\w+}", problem, re.sub(r"{\w+_id}", str(entry_id), path))
-        if not asked and filled != path:
-            continue
-        reply = getattr(site, name).get(filled + query * asked)
-        assert reply.status_code < 500, path
-        if reply.headers["content-type"] == "application/zip":
-            archive = zipfile.ZipFile(io.BytesIO(reply.content))
-            texts += [archive.read(each).decode() for each in archive.namelist()]
-        else:
-            texts.append(re.sub(r"nknown board (&#39;|')\w+", "", reply.text))
-        assert reply.headers["cache-control"] == "no-store" or path == "/style.css"
-    return "".join(texts)
-
-
 def who_sees(site, *phrases, **asked):
-    seen = {name: seen_by(site, name, **asked) for name in EVERYONE}
+    seen = {name: seen_by(getattr(site, name), **asked) for name in EVERYONE}
     return [[name for name in EVERYONE if phrase in seen[name]] for phrase in phrases]
 
 
@@ -73,9 +46,11 @@ def test_no_route_gives_a_secret_or_hidden_case_and_logs_stay_private(site):
 
 
 def test_a_passed_deadline_alone_publishes_no_source(site):
-    site.enter(site.ann, 1e-3)
+    files = {"file": ("entry.py", SOURCE), "files": ("helper.py", "# my private helper")}
+    site.ann.post("/api/v1/submissions", files=files)
+    site.judge(1e-3)
     site.rules(PAST)
-    assert who_sees(site, "private trick") == [["ann", "boss"]]
+    assert who_sees(site, "private trick", "private helper") == [["ann", "boss"]] * 2
 
 
 def test_publishing_waits_for_every_extension_and_leaves_out_all_but_ranked_entries(site, problem):
@@ -95,21 +70,21 @@ def test_publishing_waits_for_every_extension_and_leaves_out_all_but_ranked_entr
     assert statuses() == [403, 403, 404, 404]
     cli("admin", "extend", "bob", "double", "2020-02-01")
     assert statuses() == [200, 403, 404, 404]
-    assert "private trick" not in seen_by(site, "bob", entry_id=2)
+    assert "private trick" not in seen_by(site.bob, entry_id=2)
 
 
 def test_a_team_shares_its_sources_with_nobody_else(site, problem):
-    site.cy = site.join("cy", team="red")
+    cy = site.join("cy", team="red")
     cli("admin", "set-team", "ann", "red")
     site.enter(site.ann, 1e-3)
     site.enter(
         site.ann, made_up(problem, 1e-3, mode=Mode.TEST), path="/submission/double/H100/test"
     )
-    assert "private trick" in seen_by(site, "cy")
-    assert "private trick" not in seen_by(site, "bob") + seen_by(site, "bob", entry_id=2)
+    assert "private trick" in seen_by(cy)
+    assert "private trick" not in seen_by(site.bob) + seen_by(site.bob, entry_id=2)
     assert [site.bob.delete(f"/user/submissions/{n}").status_code for n in (1, 2)] == [403, 404]
     cli("admin", "set-team", "cy", "blue")
-    assert site.cy.get("/api/v1/submissions/1/source").status_code == 403
+    assert cy.get("/api/v1/submissions/1/source").status_code == 403
 
 
 def test_no_route_tells_of_a_problem_before_it_opens(site, tmp_path):

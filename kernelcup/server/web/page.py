@@ -92,6 +92,10 @@ class Page:
             response.delete_cookie(_FLASH_COOKIE)
         return response
 
+    def on_error(self, **fields: str) -> None:
+        """If this form is refused, it is shown again with these fields filled in."""
+        self.request.state.filled_form = f"{self.request.url.path}?{urlencode(fields)}"
+
     def back(self, done: str, path: str | None = None) -> Response:
         """Answers a form: returns to its page, or goes to `path`, and says there what was done."""
         return _with_flash(path or _form_address(self.request) or "/", "good", done)
@@ -100,9 +104,12 @@ class Page:
 async def _page(request: Request, service: Service) -> Page:
     if request.method == "POST" and _is_from_elsewhere(request):
         raise HTTPException(HTTPStatus.FORBIDDEN, "this form was sent from another site")
+    return Page(request, service, _visitor(request, service))
+
+
+def _visitor(request: Request, service: CompetitionService) -> User | None:
     token = request.cookies.get(TOKEN_COOKIE)
-    request.state.visitor = service.accounts.authenticate(token) if token else None
-    return Page(request, service, request.state.visitor)
+    return service.accounts.authenticate(token) if token else None
 
 
 ThisPage = Annotated[Page, Depends(_page)]
@@ -115,7 +122,9 @@ def error_page(
     """A form's error is shown on the form."""
     if request.method == "POST" and (address := _form_address(request)):
         return _with_flash(getattr(request.state, "filled_form", address), "bad", detail)
-    page = Page(request, request.app.state.service, getattr(request.state, "visitor", None))
+    service = request.app.state.service
+    is_store_down = status == HTTPStatus.SERVICE_UNAVAILABLE
+    page = Page(request, service, None if is_store_down else _visitor(request, service))
     response = page.show("error.html", status, title=HTTPStatus(status).phrase, detail=detail)
     response.headers.update(headers or {})
     return response

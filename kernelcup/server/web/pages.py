@@ -1,7 +1,6 @@
 """The competitors' pages. They run no script and load nothing from elsewhere."""
 
 import io
-from urllib.parse import urlencode
 
 from fastapi import APIRouter, HTTPException, UploadFile
 from fastapi.responses import FileResponse, RedirectResponse, Response
@@ -27,7 +26,7 @@ _CHART_POINTS = 500
 
 @router.get("/style.css")
 async def style() -> Response:
-    return FileResponse(TEMPLATES / "style.css", headers={"Cache-Control": "max-age=3600"})
+    return FileResponse(TEMPLATES / "style.css")
 
 
 @router.get("/")
@@ -174,9 +173,8 @@ def upload(
     gpu: Field = "",
     mode: Field = Mode.LEADERBOARD,
 ) -> Response:
-    filled = {"problem": problem, "gpu": gpu, "mode": mode}
-    page.request.state.filled_form = f"/upload?{urlencode(filled)}"
     service = page.service
+    page.on_error(problem=problem, gpu=gpu, mode=mode)
     user = page.visitor if page.visitor and not token else service.user(token)
     sent = uploads.read(file, files)
     named = service.find(sent.directive("leaderboard") or "", user)
@@ -184,6 +182,8 @@ def upload(
         raise UsageError(
             f"this form is for {problem}, but the file's #!POPCORN line names {named.name}"
         )
+    if named:  # Only a problem's own form offers its GPUs.
+        page.on_error(problem=named.name, gpu=gpu, mode=mode)
     job = uploads.accept(service, user, sent, problem, gpu, mode, merge_repeats=True)
     return _signed_in(page, f"/submissions/{job.id}", token)
 
@@ -198,7 +198,7 @@ def account(page: ThisPage, offset: api.Offset = 0) -> Response:
     return page.show(
         "account.html",
         members=service.accounts.members(visitor.team),
-        extended=[each for each in problems if each.is_extended],
+        extended=[each for each in problems if each.is_extended and not each.is_over],
         rows=rows,
         total=total,
         offset=offset,
