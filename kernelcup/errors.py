@@ -9,5 +9,16 @@ class ProblemError(UsageError):
     """A problem folder that is broken, or that cannot run here."""
 
 
+class MachineError(UsageError):
+    """Something that this machine lacks."""
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause, self.remedy = cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.remedy}"
+
+
 class RecordError(UsageError, ValueError):
     """JSON that is not the record it should be."""

@@ -1,7 +1,7 @@
 """Prints the path of a Python that has kernelcup's dependencies and the extras named as arguments.
 
-That is this Python if it has them, as on a GPU box with no network. Otherwise it is .venv's, which
-is built or topped up first.
+That is this Python if it has them and a torch that can use the GPU, as on a box with no network.
+Otherwise it is .venv's, which is built or topped up first.
 """
 
 import importlib.metadata
@@ -20,13 +20,34 @@ ROOT = Path(__file__).resolve().parents[1]
 VENV_PYTHON = ROOT / ".venv" / "bin" / "python"
 CPU_TORCH = "torch==2.13.0"
 
+sys.path.insert(0, str(ROOT))
+from kernelcup import torch_builds  # noqa: E402
+
 
 def has_everything(extras: list[str]) -> bool:
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     wanted = project["dependencies"]
     for extra in extras:
         wanted += project["optional-dependencies"][extra]
-    return all(map(is_installed, wanted))
+    return all(map(is_installed, wanted)) and torch_suits()
+
+
+def torch_suits() -> bool:
+    """True also where no build would do better: `kernelcup doctor` then says why."""
+    if not (build := torch_builds.installed()):
+        return False
+    if driver := torch_builds.driver_cuda():
+        return build.runs_on(driver) or not torch_index()
+    return build.is_rocm or not torch_builds.has_rocm()
+
+
+def torch_index() -> str | None:
+    """The wheel index for this machine's first GPU, if it has one."""
+    if not (driver := torch_builds.driver_cuda()):
+        return torch_builds.ROCM if torch_builds.has_rocm() else None
+    query = "nvidia-smi --query-gpu=compute_cap --format=csv,noheader"
+    card = re.match(r"\d+\.\d+", subprocess.getoutput(query))
+    return torch_builds.for_nvidia(driver, torch_builds.parse(card[0])) if card else None
 
 
 def is_installed(requirement: str) -> bool:
@@ -42,28 +63,47 @@ def numbers(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", version)]
 
 
-def build_venv(extras: list[str]) -> None:
-    print("Installing kernelcup's dependencies in .venv", file=sys.stderr)
+def create_venv() -> None:
     # Debian's Python without python3-venv leaves a .venv that has no pip.
     create = [sys.executable, "-m", "venv", str(ROOT / ".venv")]
     is_whole = VENV_PYTHON.exists() and VENV_PYTHON.with_name("pip").exists()
     if not is_whole and subprocess.run(create, stdout=sys.stderr).returncode:
         sys.exit("Python could not create .venv; its reasons are above")
-    install = [str(VENV_PYTHON), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    install += [] if shutil.which("nvidia-smi") else [CPU_TORCH]
-    install += ["--editable", f"{ROOT}[{','.join(extras)}]" if extras else str(ROOT)]
-    if subprocess.run(install, stdout=sys.stderr).returncode:
+
+
+def build_venv(extras: list[str]) -> None:
+    print("Installing kernelcup's dependencies in .venv", file=sys.stderr)
+    create_venv()
+    wanted = ["--editable", f"{ROOT}[{','.join(extras)}]" if extras else str(ROOT)]
+    if not (index := torch_index()):
+        wanted += [] if shutil.which("nvidia-smi") else [CPU_TORCH]
+    elif not venv_has("--torch"):
+        print(f"Installing torch for {index}, which suits this machine's GPU", file=sys.stderr)
+        pip("uninstall", "--yes", "torch")
+        pip("install", *torch_builds.pip_arguments(index))
+    pip("install", *wanted)
+
+
+def pip(*arguments: str) -> None:
+    command = [str(VENV_PYTHON), "-m", "pip", "--quiet", "--disable-pip-version-check", *arguments]
+    if subprocess.run(command, stdout=sys.stderr).returncode:
         sys.exit("pip could not install the dependencies; its reasons are above")
+
+
+def venv_has(*question: str) -> bool:
+    command = [str(VENV_PYTHON), __file__, *question]
+    return VENV_PYTHON.exists() and not subprocess.run(command).returncode
 
 
 def main(arguments: list[str]) -> None:
     if arguments[:1] == ["--check"]:
         sys.exit(not has_everything(arguments[1:]))
+    if arguments == ["--torch"]:
+        sys.exit(not torch_suits())
     if has_everything(arguments):
         print(sys.executable)
         return
-    check = [str(VENV_PYTHON), __file__, "--check", *arguments]
-    if not VENV_PYTHON.exists() or subprocess.run(check).returncode:
+    if not venv_has("--check", *arguments):
         build_venv(arguments)
     print(VENV_PYTHON)
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "profile": ("profile:command", "Show each case's kernels and idle gaps."),
     "sanitize": ("sanitize:command", "Look for memory faults and races."),
     "bundle": ("bundle:command", "Pack a file with the sources that it uses."),
+    "doctor": ("doctor:command", "Say what this machine can do, and how to mend what it cannot."),
     "submit": ("submit:command", "Check, time, store and rank files."),
     "board": ("board:command", "Show each user's best entry."),
     "show": ("show:command", "Show one submission's result, source or log."),

@@ -14,6 +14,7 @@ import torch
 
 import kernelcup
 from kernelcup.errors import UsageError
+from kernelcup.judge import diagnosis
 from kernelcup.kernels.arch import for_capability, hold
 from kernelcup.result import Device
 
@@ -35,7 +36,9 @@ def describe_chosen(choice: str) -> Device:
         versions["triton"] = importlib.metadata.version("triton")
     if not torch.cuda.is_available():
         if choice.lower().startswith("cuda"):
-            raise UsageError(f"torch finds no device {choice} here; try --device cpu")
+            raise diagnosis.why_no_gpu() or UsageError(
+                f"torch finds no device {choice} here; try --device cpu"
+            )
         model = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.M)
         return Device(
             name=model[1] if model else "CPU",
@@ -46,6 +49,17 @@ def describe_chosen(choice: str) -> Device:
             versions=versions,
         )
     return describe_gpu(torch.cuda.get_device_properties(0), torch.version.hip, versions)
+
+
+def check_usable(choice: str) -> str | None:
+    """Raises if a run on the GPU would fail. Returns why `auto` means the CPU beside a GPU."""
+    if not torch.cuda.is_available():
+        cause = diagnosis.why_no_gpu() if choice.lower() == "auto" else None
+        return f"this runs on the CPU: {cause}" if cause else None
+    uuid = str(torch.cuda.get_device_properties(0).uuid)
+    if fault := diagnosis.why_unusable(uuid, torch.cuda.get_arch_list()):
+        raise fault
+    return None
 
 
 def describe_gpu(

@@ -14,7 +14,7 @@ from kernelcup.judge import staging
 from kernelcup.judge.answers import CaseCheck
 from kernelcup.judge.check import check_problem
 from kernelcup.judge.contestant import Contestant
-from kernelcup.judge.device import describe_chosen
+from kernelcup.judge.device import check_usable, describe_chosen
 from kernelcup.judge.options import Options, Progress, Sandbox
 from kernelcup.judge.remote import Remote
 from kernelcup.judge.run import Run
@@ -37,6 +37,8 @@ def judge(
 
     `sandboxes` gives each submission its own, in place of `options.sandbox`.
     """
+    if notice := check_usable(options.device):
+        progress(Progress(notice, notice=True))
     sandboxes = sandboxes or [options.sandbox] * len(submissions)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelcup-")))

@@ -1,12 +1,11 @@
 """Runs a submission's cases under one of NVIDIA's command-line tools."""
 
 import dataclasses
-import os
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from kernelcup import toolkit
 from kernelcup.errors import UsageError
 from kernelcup.judge import Options, Progress, evaluate, local_devices
 from kernelcup.problem import Problem
@@ -17,9 +16,7 @@ _SLOWDOWN = 10
 
 
 def find_program(name: str) -> str:
-    toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
-    folders = [os.environ.get("PATH", os.defpath), *(f"{each}/bin" for each in toolkits if each)]
-    if program := shutil.which(name, path=os.pathsep.join(folders)):
+    if program := toolkit.find(name):
         return program
     raise UsageError(
         f"{name} is not on PATH or in CUDA_HOME/bin; it comes with NVIDIA's CUDA toolkit"

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -14,6 +13,7 @@ from typing import Any
 
 import torch
 
+from kernelcup import toolkit
 from kernelcup.runner.cuda_entry.last_build import LastBuild
 
 _HERE = Path(__file__).parent
@@ -81,8 +81,7 @@ def load(path: Path) -> Callable[[Any], Any]:
 
 
 def _build(source: str, name: str, folder: str, on_gpu: bool) -> ctypes.CDLL:
-    toolkit = os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH") or "/usr/local/cuda"
-    if not (nvcc := shutil.which("nvcc") or shutil.which(f"{toolkit}/bin/nvcc")):
+    if not (nvcc := toolkit.find("nvcc")):
         raise RuntimeError("a .cu entry needs nvcc, from the CUDA toolkit, on PATH or in CUDA_HOME")
     major, minor = torch.cuda.get_device_capability() if on_gpu else _capability_to_come()
     arch = f"{major}{minor}{'a' if major >= 9 else ''}"  # With the card's own instructions.
