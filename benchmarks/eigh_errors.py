@@ -35,7 +35,7 @@ def report(n: int) -> bool:
     passed, message, _ = check_implementation(a, syevd.solve(a, "fast")[::-1])
     print(f"n = {n}, {len(a)} matrices: {message or 'all pass'}; share of the bound: {worst}")
     print(f"  measured {measured.count_nonzero()}, solved again: {', '.join(redone) or 'none'}")
-    if syevd.supports(a, "high"):
+    if syevd.supports(a):
         residual, defect = (e.max().item() for e in errors(a, *syevd.solve(a, "high")))
         print(f'  "high": residual {residual:.2f}, orthogonality {defect:.2f}')
         passed &= max(residual, defect) <= 5

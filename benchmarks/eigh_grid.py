@@ -55,7 +55,7 @@ def measure_cell(ours: Entry, baseline: Entry, batch: int, n: int, case: str) ->
     a = generate_input(batch, n, cond=1, seed=batch + n, case=case)
     flush = a.new_empty(FLUSH_BYTES, dtype=torch.uint8)
     right, message, _ = check_implementation(a, ours(a))
-    ours(a)  # It records a CUDA graph when it meets a small shape again.
+    ours(a)  # The first call at a small shape only recorded its launches.
     if a.nbytes < SELF_WARMING_BYTES:
         baseline(a)
     ours_s, baseline_s = (median_seconds(entry, a, flush) for entry in (ours, baseline))

@@ -52,6 +52,18 @@ def current_gpu(device: torch.device | None = None) -> Gpu:
     return _gpu(None if device is None else device.index)
 
 
+def side_stream(device: torch.device, index: int = 0) -> torch.cuda.Stream | None:
+    """One of the current stream's helpers, or None where work must stay on that stream.
+
+    It is not from torch's pool, whose streams another thread may be capturing. A green context gets
+    none, since its work would escape to the whole card.
+    """
+    if device.type != "cuda":
+        return None
+    stream = torch._C._cuda_getCurrentRawStream(device.index)
+    return _side_stream(device.index, stream, index) if _green_context(stream) is None else None
+
+
 def can_launch(device: torch.device) -> bool:
     """Whether kernels can reach the tensors on this device."""
     return device.type == _DEVICE_TYPE and torch.version.hip is None
@@ -232,6 +244,13 @@ def _green_context(stream: int) -> Any:
     """None for a stream that has the whole card, as has that of a thread with no context yet."""
     status, green = driver.cuStreamGetGreenCtx(stream)
     return green if not status and int(green) else None
+
+
+@functools.cache
+def _side_stream(device: int, beside: int, index: int) -> torch.cuda.Stream:
+    with _in_context(_primary_context(device)):
+        stream = _check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value))
+    return torch.cuda.ExternalStream(int(stream), device)
 
 
 def _stream_context(device: int, stream: int) -> Any:

@@ -202,3 +202,25 @@ def errors(a, values, q):
     residual = torch.linalg.matrix_norm(a @ q - q * values[..., None, :], 1) / size
     orthogonality = torch.linalg.matrix_norm(q.mT @ q - eye(n).to(a.device), 1)
     return residual / unit, orthogonality / unit
+
+
+def frobenius_errors(a, values, q):
+    """Each matrix's ‖AQ − QL‖/‖A‖ and ‖QᴴQ − I‖/√n, in epsilons of its type."""
+    n, epsilon = a.shape[-1], torch.finfo(a.dtype).eps
+    a, q = (x.to(torch.promote_types(x.dtype, F64)) for x in (a, q))
+    largest = a.abs().amax((-2, -1), keepdim=True).clamp_min(1e-300)
+    a, values = a / largest, values[..., None, :].double() / largest
+    norm = torch.linalg.matrix_norm
+    residual = norm(a @ q - q * values) / norm(a).clamp_min(1e-300)
+    defect = q.mH @ q
+    defect.diagonal(0, -2, -1).sub_(1)
+    return residual / epsilon, norm(defect) / math.sqrt(n) / epsilon
+
+
+def covariances(batch, n, dtype=torch.float32, device="cpu"):
+    """Of n random mixtures of 2n sources, of which the k-th has variance 1/k."""
+    generator = torch.Generator(device).manual_seed(batch + n)
+    x = torch.randn(batch, n, 2 * n, dtype=dtype, device=device, generator=generator)
+    x *= torch.arange(1, 2 * n + 1, device=device).rsqrt()
+    a = x @ x.mH
+    return (a + a.mH) / 2

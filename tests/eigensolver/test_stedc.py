@@ -3,7 +3,7 @@ import torch
 
 from kernelcup.kernels.eigensolver import stedc
 from kernelcup.kernels.eigensolver.precision import FP16, FP32, FP32_FP64
-from kernelcup.kernels.eigensolver.stedc import tree
+from kernelcup.kernels.eigensolver.stedc import laed3, tree
 from tests.eigensolver.hard_matrices import TRIDIAGONAL, errors
 from tests.eigensolver.reference import stedc as reference
 from tests.emulator import H100
@@ -98,6 +98,16 @@ def test_every_way_to_distribute_a_merge_agrees_with_the_reference(
     assert (values - expected_values).abs().max() <= 1e-5 * values.abs().max()
 
 
+def test_promoted_sums_and_unstaged_merges(kernel_device, monkeypatch):
+    """As at the top levels of a very large matrix."""
+    monkeypatch.setattr(laed3, "LEAST_PROMOTED_HALF", 128)
+    monkeypatch.setattr(tree, "_STAGED_ROWS", {1: 1, 2: 99, 3: 99, 4: 99})
+    d, e = bands(544, kernel_device, ["reduced_gaussian"])
+    values, vectors = stedc.solve(d, e, FP32_FP64)
+    check(d, e, values, vectors, FP32_FP64)
+    assert (1 - vectors.double().norm(dim=1)).mean() < 1e-6
+
+
 @pytest.mark.parametrize("factor", [2.0**-6, 2.0**6, torch.nan])
 def test_the_first_rows_can_be_solved_before_the_others_are_known(kernel_device, factor):
     d, e = bands(600, kernel_device, ["reduced_gaussian"])
@@ -154,7 +164,7 @@ def test_rows_may_be_strided_and_the_padding_is_zero(kernel_device):
 
 def test_too_large_a_matrix_is_refused():
     d = torch.zeros(1, stedc.LARGEST_ORDER + 1)
-    with pytest.raises(ValueError, match="from 1 to 8192"):
+    with pytest.raises(ValueError, match="from 1 to 16384"):
         stedc.solve(d, d, FP16)
 
 

@@ -4,7 +4,14 @@ import torch
 import reference
 from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver import syevd
-from tests.eigensolver.hard_matrices import HARD, errors, hard_batch, lower_only
+from tests.eigensolver.hard_matrices import (
+    HARD,
+    covariances,
+    errors,
+    frobenius_errors,
+    hard_batch,
+    lower_only,
+)
 from tests.emulator import H100
 
 
@@ -25,6 +32,11 @@ def test_high_is_as_accurate_as_fp32_at_any_scale(kernel_device):
     residuals, defects = errors(a, *syevd.solve(given, "high"))
     assert residuals.max() < 5 and defects.max() < 5
     assert torch.equal(given.nan_to_num(), a.tril())
+
+
+def test_high_gives_vectors_of_length_one(kernel_device):
+    _, vectors = syevd.solve(covariances(1, 130, device=kernel_device), "high")
+    assert (vectors.double().norm(dim=1) - 1).abs().max() < 1e-7
 
 
 def test_a_batch_that_padding_swells_is_solved_in_parts(kernel_device, monkeypatch):
@@ -78,7 +90,9 @@ def test_hard_matrices(n):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("batch", "n"), [(9, 1025), (5, 2049), (2, 4096), (1, 6001), (1, 8192)])
+@pytest.mark.parametrize(
+    ("batch", "n"), [(9, 1025), (5, 2049), (2, 4096), (1, 6001), (1, 8192), (1, 11008), (1, 16384)]
+)
 def test_high_beyond_one_cluster_is_accurate_and_repeats_to_the_bit(batch, n):
     a = reference.generate_input(batch=batch, n=n, cond=2, seed=n)
     values, vectors = syevd.solve(lower_only(a), "high")
@@ -105,6 +119,15 @@ def test_many_calls_give_the_same_bits(batch, n, precision):
     for _ in range(300):
         again = syevd.solve(a, precision)
         assert torch.equal(again[0], values) and torch.equal(again[1], vectors)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [128, 512, 1024, 2048, 4096])
+def test_high_is_as_orthogonal_as_torch(n):
+    a = covariances(1, n, device="cuda")
+    ours = frobenius_errors(a, *syevd.solve(a, "high"))
+    for error, torchs in zip(ours, frobenius_errors(a, *torch.linalg.eigh(a)), strict=True):
+        assert error <= max(20, 2 * torchs)
 
 
 @pytest.mark.gpu

@@ -146,8 +146,8 @@ def test_tiles_on_a_grid_and_then_in_clusters(kernel_device, monkeypatch):
 
 
 def test_tiles_beyond_the_registers_and_shared_memory(kernel_device, monkeypatch):
-    """24 blocks' registers hold 192 of the 300 tiles."""
-    monkeypatch.setattr(f32, "choose_grid", lambda *_: (24, 1))
+    """20 CTAs own the 24 slices, and their registers hold 160 of the 300 tiles."""
+    monkeypatch.setattr(f32, "choose_grid", lambda *_: (20, 1))
     monkeypatch.setattr(f32, "_IN_SHARED", 2)
     n, remaining = 1477, 1472
     a = family(n)
@@ -169,11 +169,14 @@ def test_tiles_beyond_the_registers_and_shared_memory(kernel_device, monkeypatch
 
 
 def test_every_grid_fits_the_kernel_and_the_card():
-    for sm_count in (114, 132, 144):
+    for sm_count, cluster in [(16, 2), (64, 8), (114, 16), (132, 16), (144, 16)]:
+        gpu, side = H100._replace(sm_count=sm_count, max_cluster=cluster), min(16, 4 * cluster)
         for batch in [*range(1, 30), 1000]:
-            for n in range(1025, f32.largest_order(H100._replace(sm_count=sm_count)) + 1, 61):
-                ctas, at_once = f32.choose_grid(batch, n, 1024, sm_count)
-                assert n <= 64 * ctas and ctas <= 136 and ctas * at_once <= sm_count
+            assert f32.choose_cluster(batch, 64 * side, gpu)[0] <= cluster
+            for n in range(64 * side + 1, f32.largest_order(gpu) + 1, 61):
+                ctas, at_once = f32.choose_grid(batch, n, 64 * side, sm_count)
+                assert n <= 128 * ctas and 2 * ctas <= side * (side + 1)
+                assert ctas * at_once <= sm_count
 
 
 def test_a_matrix_that_is_not_finite_ends_and_spoils_no_other(kernel_device):

@@ -16,7 +16,7 @@ from kernelcup.cli.app import app
 PINNED = Path(__file__).with_name("surface.txt")
 
 FUNCTIONS = {
-    "kernelcup.kernels": "eigh mm_mxfp8 moe_align sdpa",
+    "kernelcup.kernels": "eigh eigh_many eigvalsh mm_mxfp8 moe_align sdpa",
     "kernelcup.kernels.mxfp8": "backends dequantize quantize swizzle unswizzle",
     "kernelcup.judge": "evaluate Session Session.evaluate",
     "kernelcup.problem": "load_problem",

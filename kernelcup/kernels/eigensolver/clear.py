@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from kernelcup.kernels import jit
+from kernelcup.kernels.eigensolver import launches
 
 _SOURCE, _THREADS = Path(__file__).with_name("clear.cu"), 256
 
@@ -18,5 +18,5 @@ def zeros(like: Tensor, *shape: int, dtype: torch.dtype = torch.int32) -> Tensor
     """On the device of `like`. The type has four bytes."""
     words = like.new_empty(shape, dtype=dtype)
     count = words.numel()
-    jit.load(_SOURCE, "clear").launch(-(-count // _THREADS), _THREADS, words, count)
+    launches.load(_SOURCE, "clear").launch(-(-count // _THREADS), _THREADS, words, count)
     return words

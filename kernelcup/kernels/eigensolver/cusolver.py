@@ -1,6 +1,6 @@
 """cuSOLVER's two batched symmetric eigensolvers, called in the library that comes with torch.
 
-Both take fp32 CUDA matrices [batch, n, n], read the lower triangle, and return (L, Q) on the
+Both take finite CUDA matrices [batch, n, n], read the lower triangle, and return (L, Q) on the
 current stream. Waiting for `info` would cost more than a small solve, so it is checked on the
 device: a matrix that cuSOLVER reports as unconverged gets NaN for its eigenvalues. (In CUDA 13.0
 syevjBatched reports nothing when it runs out of sweeps.)
@@ -29,7 +29,8 @@ _MAX_ELEMENTS = 2**31 - 1
 _MAX_BATCH = 16384
 
 # Values of cusolverEigMode_t, cublasFillMode_t and cudaDataType.
-_WITH_VECTORS, _LOWER, _UPPER, _FP32 = 1, 0, 1, 0
+_VALUES_ONLY, _WITH_VECTORS, _LOWER, _UPPER = 0, 1, 0, 1
+_TYPES = {torch.float32: 0, torch.float64: 1, torch.complex64: 4, torch.complex128: 5}
 
 _JACOBI_HEAD = [c_void_p, c_int, c_int, c_int, c_void_p, c_int, c_void_p]
 _SYEV_HEAD = [c_void_p, c_void_p, c_int, c_int, c_int64, c_int, c_void_p, c_int64]
@@ -49,19 +50,27 @@ _SIGNATURES: dict[str, list[Any]] = {
 
 
 def syevj_batched(a: Tensor, tolerance: float = JACOBI_TOLERANCE) -> tuple[Tensor, Tensor]:
-    """Jacobi's method: cuSOLVER's faster solver up to n = 32."""
+    """Jacobi's method in fp32: cuSOLVER's faster solver up to n = 32."""
+    if a.dtype != torch.float32:
+        raise TypeError(f"syevj_batched takes float32, not {a.dtype}")
     # The lower triangle of a row-major matrix is the upper one of its column-major reading.
     return _solve(a.clone(memory_format=torch.contiguous_format), _jacobi, tolerance)
 
 
 def xsyev_batched(a: Tensor) -> tuple[Tensor, Tensor]:
-    """Tridiagonalisation, then divide and conquer."""
-    return _solve(a.mT.clone(memory_format=torch.contiguous_format), _syev)
+    """Tridiagonalisation, then divide and conquer, in single or double precision."""
+    return _solve(a.mT.clone(memory_format=torch.contiguous_format), _syev, a.dtype, _WITH_VECTORS)
 
 
-def _solve(work: Tensor, plan: Any, *options: float) -> tuple[Tensor, Tensor]:
-    if not work.is_cuda or work.dtype != torch.float32:
-        raise TypeError(f"cuSOLVER needs fp32 on a GPU, not {work.dtype} on {work.device}")
+def eigenvalues(a: Tensor) -> Tensor:
+    """`xsyev_batched`'s eigenvalues alone."""
+    work = a.mT.clone(memory_format=torch.contiguous_format)
+    return _solve(work, _syev, a.dtype, _VALUES_ONLY)[0]
+
+
+def _solve(work: Tensor, plan: Any, *options: object) -> tuple[Tensor, Tensor]:
+    if not work.is_cuda:
+        raise TypeError(f"cuSOLVER needs matrices on a GPU, not on {work.device}")
     device = work.get_device()
     if device != torch._C._cuda_getDevice():
         with torch.cuda.device(device):
@@ -73,7 +82,7 @@ def _solve(work: Tensor, plan: Any, *options: float) -> tuple[Tensor, Tensor]:
 
     # At n = 32 the card waits for whatever the host does here, so all that can be is cached.
     place = (device, torch._C._cuda_getCurrentRawStream(device), threading.get_ident())
-    values = work.new_empty(batch, n)
+    values = work.new_empty(batch, n, dtype=work.dtype.to_real())
     info = plan(place, batch, n, *options)(work, values)
     # `info` is at most n + 1. Where that fits its low byte, a view saves a launch.
     failed = info.view(torch.bool)[:, :1] if n < 255 else info.bool()
@@ -98,18 +107,19 @@ def _jacobi(place: Place, batch: int, n: int, tolerance: float) -> Plan:
 
 
 @functools.lru_cache(maxsize=64)
-def _syev(place: Place, batch: int, n: int) -> Plan:
+def _syev(place: Place, batch: int, n: int, dtype: torch.dtype, job: int) -> Plan:
     """Its workspace, four inputs or more, goes back to torch's allocator between calls."""
     on_card, on_host = c_size_t(), c_size_t()
-    head = (_handle(place), _syev_params(place), _WITH_VECTORS, _LOWER, n, _FP32)
+    kind, real = _TYPES[dtype], _TYPES[dtype.to_real()]
+    head = (_handle(place), _syev_params(place), job, _LOWER, n, kind)
     sizes = (byref(on_card), byref(on_host))
-    _call("XsyevBatched_bufferSize", *head, None, n, _FP32, None, _FP32, *sizes, batch)
+    _call("XsyevBatched_bufferSize", *head, None, n, real, None, kind, *sizes, batch)
     host = ctypes.create_string_buffer(on_host.value)
 
     def run(work: Tensor, values: Tensor) -> Tensor:
         scratch = work.new_empty(on_card.value, dtype=torch.uint8)
         info = work.new_empty(batch, 1, dtype=torch.int32)
-        arrays = (work.data_ptr(), n, _FP32, values.data_ptr(), _FP32)
+        arrays = (work.data_ptr(), n, real, values.data_ptr(), kind)
         workspaces = (scratch.data_ptr(), on_card, host, on_host)
         _call("XsyevBatched", *head, *arrays, *workspaces, info.data_ptr(), batch)
         return info

@@ -4,7 +4,6 @@
 the residual of each matrix for which that may be too rough, and solves the failures again.
 """
 
-import functools
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import cusolver, graphs, ormtr, stedc, sytrd
+from kernelcup.kernels.eigensolver import launches, ormtr, stedc, sytrd
 from kernelcup.kernels.eigensolver.pinned_flags import PinnedFlags, which
 from kernelcup.kernels.eigensolver.precision import FP16, FP32, FP32_FP64, PhasePrecision
 from kernelcup.kernels.eigensolver.residual import relative_residuals
@@ -35,93 +34,105 @@ _UNSCALE, _UNSCALE_THREADS = Path(__file__).with_name("unscale.cu"), 384
 Speculation = f16.PartialReduction | None
 
 
-def supports(a: Tensor, precision: str) -> bool:
-    """Whether `solve` takes this [batch, n, n] on its device, now."""
-    device, n = a.device, a.shape[-1]
-    if n <= 32 or not jit.can_launch(device) or not (gpu := jit.current_gpu(device)).arch.wgmma:
+def supports(a: Tensor) -> bool:
+    """Whether `solve` takes this [batch, n, n] on the current stream."""
+    if a.shape[-1] <= 32 or not jit.can_launch(a.device):
         return False
-    if n <= f32.largest_order(gpu):
-        return True
-    return n <= f16.LARGEST_ORDER and precision == "fast" and not _capturing(a)
+    gpu = jit.current_gpu(a.device)
+    return gpu.arch.wgmma and a.shape[-1] <= f32.largest_order(gpu)
 
 
 def speculative_start(a: Tensor, cancelled: Tensor) -> Speculation:
     """Starts `solve(a, "fast")`. If the flag `cancelled` is set on the device, drop the result."""
-    goes_in_fp16 = a.shape[-1] >= LEAST_FP16_ORDER and not _capturing(a) and supports(a, "fast")
-    return f16.begin(a, cancelled) if goes_in_fp16 else None
+    return f16.begin(a, cancelled) if supports(a) and _suits_fp16(a) and not capturing(a) else None
 
 
 def solve(a: Tensor, precision: str, started: Speculation = None) -> tuple[Tensor, Tensor]:
     """(L, Q) from the lower triangles of contiguous fp32 `a`, which is left as it was."""
-    n = a.shape[-1]
     if precision == "high":
         return in_fp32(a, FP32_FP64)
-    if n < LEAST_FP16_ORDER or _capturing(a):
+    if not _suits_fp16(a) or capturing(a):
         return in_fp32(a, FP32)
     values, vectors, residuals = in_fp16(a, started)
     if residuals is None:
         return values, vectors
-    failed = which(residuals > MEASURED_UNITS * _unit(n))
+    failed = which(residuals > MEASURED_UNITS * _unit(a.shape[-1]))
     step = -(-len(a) // 2)  # Half a batch at a time, to keep the scratch memory's bound.
     for start in range(0, len(failed), step):
         part = failed[start : start + step]
-        again = a[part]
-        values[part], vectors[part] = (
-            in_fp32(again, FP32) if supports(a, "high") else cusolver.xsyev_batched(again)
-        )
+        values[part], vectors[part] = in_fp32(a[part], FP32)
     return values, vectors
 
 
-def in_fp32(a: Tensor, precision: PhasePrecision) -> tuple[Tensor, Tensor]:
-    """L and Q with fp32 storage."""
+def eigenvalues(a: Tensor, precision: str) -> Tensor:
+    """`solve`'s L alone. It needs no check in fp16, since its error lacks the residual's √n."""
+    phases = FP32_FP64 if precision == "high" else FP16 if _suits_fp16(a) else FP32
+    return launches.replayed(_eigenvalue_phases, a, phases)[0]
+
+
+def in_fp32(a: Tensor, precision: PhasePrecision, crowded: bool = False) -> tuple[Tensor, Tensor]:
+    """L and Q with fp32 storage. If `crowded`, it leaves all the SMs it can to other streams."""
     room = SCRATCH_INPUTS * a.nbytes + SCRATCH_BYTES
     if _fp32_scratch(a) <= room or len(a) == 1:
-        finish = functools.partial(_finish_fp32, a)
-        return graphs.replayed(_fp32_phases, a, precision, finish=finish)
-    # Padding swells this batch, so it goes in equal parts, which one graph can serve.
+        values, vectors = launches.replayed(_fp32_phases, a, precision, crowded)
+        return values, vectors
+    # Padding swells this batch, so it goes in parts.
     values, vectors = a.new_empty(a.shape[:2]), torch.empty_like(a).mT
     room -= values.nbytes + vectors.nbytes
     steps = (-(-len(a) // parts) for parts in range(2, len(a)))
     step = next((step for step in steps if _fp32_scratch(a[:step]) <= room), 1)
     for start in range(0, len(a), step):
-        part = slice(min(start, len(a) - step), start + step)
-        deliver = functools.partial(_finish_part, a[part], values[part], vectors[part])
-        graphs.replayed(_fp32_phases, a[part], precision, finish=deliver)
+        part = slice(start, start + step)
+        values[part], vectors[part] = launches.replayed(_fp32_phases, a[part], precision, crowded)
     return values, vectors
 
 
 def in_fp16(a: Tensor, started: Speculation = None) -> tuple[Tensor, Tensor, Tensor | None]:
     """L and Q with fp16 storage, and ‖AQ − QL‖₁/‖A‖₁: 0 for a safe matrix, or None if all are."""
-    finish = functools.partial(_finish_fp16, a)
-    if started:
-        return finish(*_rest_of_fp16_phases(started, a.shape[-1]))
-    return graphs.replayed(_fp16_phases, a, finish=finish)
+    scales, scaled_values, *factors = (
+        _rest_of_fp16_phases(started, a.shape[-1])
+        if started
+        else launches.replayed(_fp16_phases, a)
+    )
+    doubtful = PinnedFlags(a)
+    values = _unscaled(a, scales, scaled_values, doubtful.flags)
+    doubtful.record()
+    vectors = ormtr.apply(*factors)
+    if not np.count_nonzero(doubtful.read()):
+        return values, vectors, None
+    wanted = doubtful.flags.to(a.device, non_blocking=True)
+    return values, vectors, relative_residuals(a, scales, values, vectors, wanted)
+
+
+def capturing(a: Tensor) -> bool:
+    """A graph that the caller is capturing can't wait for the host to check a result."""
+    return a.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def _suits_fp16(a: Tensor) -> bool:
+    n = a.shape[-1]
+    return n >= LEAST_FP16_ORDER and f16.holds(n)
 
 
 def _fp32_scratch(a: Tensor) -> int:
-    """Bytes: four padded matrices each, the tree's rows, and a graph's copies in and out."""
+    """Bytes: four padded matrices each, the tree's rows, and what a replay frees late."""
     batch, n, _ = a.shape
     padded = sytrd.padded_order(n)
-    return batch * padded * (16 * padded + 512) + 2 * a.nbytes * graphs.suits(a)
+    return batch * padded * (16 * padded + 512) + 2 * a.nbytes * launches.suits(a)
 
 
-def _finish_fp32(a: Tensor, scales: Tensor, scaled: Tensor, q: Tensor) -> tuple[Tensor, Tensor]:
-    return _unscaled(a, scales, scaled, None), q.clone() if graphs.suits(a) else q
+def _eigenvalue_phases(a: Tensor, precision: PhasePrecision) -> tuple[Tensor, ...]:
+    reduction, n = f16.reduce(a) if precision is FP16 else f32.reduce(a), a.shape[-1]
+    values = stedc.eigenvalues(reduction.diagonal[:, :n], reduction.offdiagonal[:, :n], precision)
+    return (_unscaled(a, reduction.scales, values, None),)
 
 
-def _finish_part(
-    a: Tensor, values: Tensor, vectors: Tensor, scales: Tensor, scaled: Tensor, q: Tensor
-) -> None:
-    values.copy_(_unscaled(a, scales, scaled, None))
-    vectors.copy_(q)
-
-
-def _fp32_phases(a: Tensor, precision: PhasePrecision) -> tuple[Tensor, ...]:
-    reduction = f32.reduce(a)
-    larft = ormtr.AsyncLarft(reduction.reflectors, reduction.taus)
+def _fp32_phases(a: Tensor, precision: PhasePrecision, crowded: bool) -> tuple[Tensor, ...]:
+    reduction = f32.reduce(a, crowded)
+    larft = ormtr.AsyncLarft(reduction.reflectors, reduction.taus, crowded)
     solver = _solver(reduction, a.shape[-1], precision)
     scales, values, *factors = _stedc(reduction, larft, solver)
-    return scales, values, ormtr.apply(*factors)
+    return _unscaled(a, scales, values, None), ormtr.apply(*factors, normalize=precision.normalizes)
 
 
 def _fp16_phases(a: Tensor) -> tuple[Tensor, ...]:
@@ -139,9 +150,9 @@ def _rest_of_fp16_phases(partial: f16.PartialReduction, n: int) -> tuple[Tensor,
         f16.finish(partial, slice(earlier, None))
     solver = _solver(reduction, n, FP16, known=0 if earlier else partial.columns)
     if solver.early_rows:
-        with torch.cuda.stream(larft.stream):
+        with larft.stream.current():
             solver.begin()
-        larft.wait()
+        larft.stream.join()
     return _stedc(reduction, larft, solver)
 
 
@@ -160,33 +171,15 @@ def _stedc(
     return reduction.scales, values, reduction.reflectors, larft.result(), vectors
 
 
-def _finish_fp16(
-    a: Tensor, scales: Tensor, scaled_values: Tensor, *factors: Tensor
-) -> tuple[Tensor, Tensor, Tensor | None]:
-    doubtful = PinnedFlags(a)
-    values = _unscaled(a, scales, scaled_values, doubtful.flags)
-    doubtful.record()
-    vectors = ormtr.apply(*factors)
-    if not np.count_nonzero(doubtful.read()):
-        return values, vectors, None
-    wanted = doubtful.flags.to(a.device, non_blocking=True)
-    return values, vectors, relative_residuals(a, scales, values, vectors, wanted)
-
-
 def _unscaled(a: Tensor, scales: Tensor, scaled_values: Tensor, doubtful: Tensor | None) -> Tensor:
     batch, n = scaled_values.shape
     values = torch.empty_like(scaled_values)
     per_error = n**0.5 / (UNMEASURED_UNITS * _unit(n))
     bound = (BY_LARGEST * per_error, BY_MEAN * per_error)
-    jit.load(_UNSCALE, "unscale").launch(
+    launches.load(_UNSCALE, "unscale").launch(
         batch, _UNSCALE_THREADS, a, scales, scaled_values, values, n, *bound, doubtful
     )
     return values
-
-
-def _capturing(a: Tensor) -> bool:
-    """A graph that is being captured can't wait for the host to check an fp16 result."""
-    return a.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
 def _unit(n: int) -> float:

@@ -12,13 +12,12 @@ Nothing is taken on trust. Each matrix's answer is measured against the gates of
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver.involution.probe import Probe
 from kernelcup.kernels.eigensolver.pinned_flags import which
-from kernelcup.kernels.eigensolver.syevd import SCRATCH_BYTES, SCRATCH_INPUTS
+from kernelcup.kernels.eigensolver.syevd import SCRATCH_BYTES, SCRATCH_INPUTS, capturing
 
 __all__ = ["Probe", "solve", "worth_probing"]
 
@@ -44,9 +43,10 @@ def worth_probing(a: Tensor) -> bool:
     if not jit.current_gpu(a.device).arch.mma:
         return False
     padded_bytes = 4 * batch * (n + -n % _PADDING) ** 2
-    if _PADDED_COPIES * padded_bytes > SCRATCH_INPUTS * a.nbytes + SCRATCH_BYTES:
-        return False
-    return not (a.is_cuda and torch.cuda.is_current_stream_capturing())
+    return (
+        _PADDED_COPIES * padded_bytes <= SCRATCH_INPUTS * a.nbytes + SCRATCH_BYTES
+        and not capturing(a)
+    )
 
 
 def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:

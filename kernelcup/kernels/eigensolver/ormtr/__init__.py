@@ -1,18 +1,20 @@
 """From the tridiagonal matrix's eigenvectors Z back to A's (LAPACK's ormtr): Q = H₀H₁… Z.
 
 The reflectors' type sets the precision: fp16 works in fp16 and ends with a Newton–Schulz step; fp32
-works in split precision and needs none. P is n rounded up to 16.
+works in split precision and needs none. P is n rounded up to sytrd.PADDING.
 """
 
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from kernelcup.kernels import jit, tensor_map
+from kernelcup.kernels import jit
+from kernelcup.kernels.eigensolver import launches
 
 LARGEST_FUSED = 512
 
@@ -33,12 +35,15 @@ def larft(reflectors: Tensor, taus: Tensor) -> Tensor:
 
 
 class AsyncLarft:
-    """`larft`, part by part on a second stream, while the caller's stream has other work."""
+    """`larft`, part by part on a second stream, while the caller's stream has other work.
 
-    def __init__(self, reflectors: Tensor, taus: Tensor) -> None:
+    With `in_order`, it stays on the caller's stream.
+    """
+
+    def __init__(self, reflectors: Tensor, taus: Tensor, in_order: bool = False) -> None:
         # Allocated now, it shares no memory with the work that it will run beside.
         self._tensors = reflectors, taus, torch.empty_like(reflectors)
-        self.stream = torch.cuda.Stream() if reflectors.is_cuda else None
+        self.stream = launches.SideStream(None if in_order else jit.side_stream(reflectors.device))
         self._matrices = self._panels = 0  # what is done already
 
     @contextlib.contextmanager
@@ -46,29 +51,24 @@ class AsyncLarft:
         """Takes the first `columns` of the first `matrices`, which are final before this block."""
         padded = self._tensors[0].shape[-1]
         panels = _panels(padded) if columns == padded else columns // _PANEL
-        if self.stream and panels:
-            self.stream.wait_stream(torch.cuda.current_stream())
+        if panels:
+            self.stream.fork()
         yield
         # Launched last, it fills the SMs that the block leaves idle. First, it would crowd them.
         old, new = range(self._matrices), range(self._matrices, matrices)
         for part, span in ((old, range(self._panels, panels)), (new, range(panels))):
             if part and span:
-                with torch.cuda.stream(self.stream):
+                with self.stream.current():
                     _larft(span, *(x[part.start : part.stop] for x in self._tensors))
         if panels:
             self._matrices, self._panels = matrices, panels
 
-    def wait(self) -> None:
-        """Holds the caller's stream until all on `stream` is done."""
-        if self.stream:
-            torch.cuda.current_stream().wait_stream(self.stream)
-
     def result(self) -> Tensor:
-        self.wait()
+        self.stream.join()
         return self._tensors[2]
 
 
-def apply(reflectors: Tensor, u: Tensor, vectors: Tensor) -> Tensor:
+def apply(reflectors: Tensor, u: Tensor, vectors: Tensor, *, normalize: bool = False) -> Tensor:
     """Q, fp32 [B, n, n] and column-major. This overwrites `u` and `vectors` [B, n, n]."""
     n, padded = vectors.shape[-1], reflectors.shape[-1]
     rows = _padded_rows(vectors, padded)
@@ -79,6 +79,10 @@ def apply(reflectors: Tensor, u: Tensor, vectors: Tensor) -> Tensor:
     else:
         _larfb(rows, reflectors, u)
         rows = _newton_schulz(rows, u)
+    if normalize:
+        count = len(rows) * padded
+        kernel = launches.load(_SOURCES["normalize"], "normalize")
+        kernel.launch(-(-count // 8), 256, rows, np.int64(count), padded // 4)
     return rows[:, :n, :n].mT
 
 
@@ -91,11 +95,11 @@ def _padded_rows(vectors: Tensor, padded: int) -> Tensor:
 
 
 def _kernel(name: str, shared: int, **defines: int) -> jit.Kernel:
-    return jit.load(_SOURCES[name], name, SHARED_BYTES=shared, **defines)
+    return launches.load(_SOURCES[name], name, SHARED_BYTES=shared, **defines)
 
 
 def _tile_maps(*tensors: Tensor) -> list[bytes]:
-    return [tensor_map.describe(tensor, (1, _PANEL, _TILE)) for tensor in tensors]
+    return [launches.describe(tensor, (1, _PANEL, _TILE)) for tensor in tensors]
 
 
 def _halves(reflectors: Tensor, u: Tensor) -> tuple[Tensor, Tensor]:
@@ -112,7 +116,7 @@ def _larft(panels: range, reflectors: Tensor, taus: Tensor, u: Tensor) -> None:
     grid, shared = (batch, len(panels)), _LARFT_SHARED_BYTES[u.dtype]
     kernel = _kernel("larft", shared, FP32=reflectors.dtype == torch.float32)
     v_halves, u_halves = _halves(reflectors, u)
-    maps = *_tile_maps(v_halves), tensor_map.describe(u_halves, (1, 16, _TILE))
+    maps = *_tile_maps(v_halves), launches.describe(u_halves, (1, 16, _TILE))
     kernel.launch(grid, 256, *maps, taus, u, padded, panels.start, shared=shared)
 
 
@@ -137,7 +141,7 @@ def _larfb(rows: Tensor, reflectors: Tensor, u: Tensor) -> None:
 def _newton_schulz(rows: Tensor, scratch: Tensor) -> Tensor:
     (batch, padded, _), gpu = rows.shape, jit.current_gpu()
     out, shared = torch.empty_like(rows, dtype=torch.float32), gpu.arch.shared_per_block
-    y, m = (tensor_map.describe(tensor, (1, _TILE, _TILE)) for tensor in (rows, scratch))
+    y, m = (launches.describe(tensor, (1, _TILE, _TILE)) for tensor in (rows, scratch))
     arguments = (y, m, scratch, out.new_empty(batch, padded), out, batch, padded)
     for correct in (0, 1):
         kernel = _kernel("newton_schulz", shared, CORRECT=correct)

@@ -4,37 +4,10 @@
 // robin, as they are written to the other of two buffers. A thread owns 2×2 blocks in one column
 // pair. It computes that pair's rotation, and takes the rotations of its rows from other lanes.
 #pragma once
-#include "approximate.cuh"
+#include "rotation.cuh"
 #include "tile.cuh"
 
 constexpr int MAX_SWEEPS = 40;
-
-// The cosine is kept less one: a small rotation then stays orthogonal to far below one ulp, and
-// hundreds of them do not drift.
-struct Rotation {
-  float sine, cosine_less_one;
-
-  DEVICE void apply(float& x, float& y) const {
-    const float new_x = fmaf(-sine, y, fmaf(cosine_less_one, x, x));
-    y = fmaf(sine, x, fmaf(cosine_less_one, y, y));
-    x = new_x;
-  }
-
-  DEVICE Rotation of_lane(int lane) const {
-    return {__shfl_sync(FULL_WARP, sine, lane), __shfl_sync(FULL_WARP, cosine_less_one, lane)};
-  }
-};
-
-// The rotation by at most 45° that makes [[top, off], [off, bottom]] diagonal.
-DEVICE Rotation annihilate(float top, float off, float bottom, float negligible) {
-  const float half_gap = 0.5f * (bottom - top);
-  const float inverse_radius = approx_rsqrt(fmaf(half_gap, half_gap, off * off));
-  const float cosine_squared = fmaf(0.5f * fabsf(half_gap), inverse_radius, 0.5f);
-  const float inverse_cosine = approx_rsqrt(cosine_squared);
-  const float sine = copysignf(0.5f, half_gap) * off * inverse_radius * inverse_cosine;
-  const float less_one = -sine * sine * approx_rcp(fmaf(cosine_squared, inverse_cosine, 1));
-  return fabsf(off) > negligible ? Rotation{sine, less_one} : Rotation{0, 0};
-}
 
 // The places of a pair's two members in this round, and in the next. Pairs beyond the matrix stay
 // where they are, among the zeros of the padding, so a round has no branch.
@@ -79,9 +52,9 @@ struct Jacobi {
         a[b][r][0] = now[0][rows[b].now[r]][p], a[b][r][1] = now[0][rows[b].now[r]][q];
     Piece left = piece(now[1], p), right = piece(now[1], q);
 
-    const Rotation own = annihilate(top, off, bottom, negligible);
-    const float shift = own.sine * off * approx_rcp(1 + own.cosine_less_one);
-    Rotation of_rows[BLOCKS];
+    const Rotation<float> own = annihilate(top, off, bottom, negligible);
+    const float shift = own.shift(off);
+    Rotation<float> of_rows[BLOCKS];
 #pragma unroll
     for (int b = 0; b < BLOCKS; ++b) of_rows[b] = own.of_lane(row_pair(b));
 #pragma unroll

@@ -18,6 +18,9 @@
 #ifndef FULL
 #define FULL 0  // 1 promises n = N, which removes the tests for padding
 #endif
+#ifndef WITH_VECTORS
+#define WITH_VECTORS 1  // 0 finds the eigenvalues alone
+#endif
 
 // A Newton–Schulz step turns an error E = QᵀQ − I into ¾E². These bound the 1-norm of E's columns.
 constexpr float LAST_STEP_ERROR = 2e-3f, HOPELESS_ERROR = 0.5f;
@@ -86,8 +89,12 @@ DEVICE bool solve_directly(const Input& input, Tile* tiles, int n, float slack, 
 
   const int index = threadIdx.x / 4;
   const float bound = gershgorin_bound(t);
-  if (shows_a_double_eigenvalue(t, n, bound * slack)) return false;
+  if (WITH_VECTORS && shows_a_double_eigenvalue(t, n, bound * slack)) return false;
   const float eigenvalue = find_eigenvalue(t, n, bound);
+  if (!WITH_VECTORS) {
+    if (threadIdx.x % 4 == 0 && index < n) values[index] = eigenvalue * input.inverse_scale;
+    return true;
+  }
   const float inverse_length =
       find_eigenvector(t, n, bound * slack, eigenvalue, tiles[0], tiles + 2);
   if (threadIdx.x % 4 == 0) inverse_lengths[index] = inverse_length;
@@ -177,14 +184,14 @@ DEVICE void solve_by_jacobi(const Input& input, Tile* tiles, int n, float slack,
   if (threadIdx.x < N && real) values[rank] = key * input.inverse_scale, places[rank] = j;
   __syncthreads();
 #pragma unroll
-  for (int part = 0; part < Input::COUNT; ++part)
+  for (int part = 0; WITH_VECTORS && part < Input::COUNT; ++part)
     if (const int i = Input::row(part); i < n && j < n) vectors[i * n + j] = tiles[1][places[i]][j];
 }
 
 // Dynamic shared memory holds four Tiles. A matrix that holds NaN or Inf gets NaN throughout.
 //   a        in   [batch, n, n], of which the lower triangle is read
 //   values   out  [batch, n], ascending
-//   vectors  out  [batch, n, n], an eigenvector to a row
+//   vectors  out  [batch, n, n], an eigenvector to a row; unused without WITH_VECTORS
 //   slack    in   from 1 to 16: multiplies every tolerance
 extern "C" __global__ void __launch_bounds__(THREADS)
     syev_block(const float* __restrict__ a, float* __restrict__ values, float* __restrict__ vectors,
@@ -197,7 +204,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
   Input input;
   if (!input.read(a + matrix * n * n, n)) {
-    for (int i = threadIdx.x; i < n * n; i += THREADS) vectors[i] = NAN;
+    for (int i = threadIdx.x; WITH_VECTORS && i < n * n; i += THREADS) vectors[i] = NAN;
     if (threadIdx.x < n) values[threadIdx.x] = NAN;
     return;
   }

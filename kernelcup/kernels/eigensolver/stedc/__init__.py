@@ -20,7 +20,7 @@ from kernelcup.kernels.eigensolver.stedc.laed3 import update_vectors
 from kernelcup.kernels.eigensolver.stedc.tree import LEAF, SPAN, SPAN_LEVELS, Tree
 from kernelcup.kernels.eigensolver.sytrd import padded_order
 
-LARGEST_ORDER = 8192  # A merge keeps three rows of fp64 in shared memory.
+LARGEST_ORDER = 16384  # laed3.cu keeps the generators of half a block in shared memory.
 
 
 def is_split(size: int, n: int, precision: PhasePrecision) -> bool:
@@ -43,6 +43,14 @@ def solve(
     A matrix that is not finite gets NaN eigenvalues. Nothing waits for the host.
     """
     return Solver(diagonal, offdiagonal, precision).finish()
+
+
+def eigenvalues(diagonal: Tensor, offdiagonal: Tensor, precision: PhasePrecision) -> Tensor:
+    """`solve`'s eigenvalues alone."""
+    batch, padded = len(diagonal), padded_order(diagonal.shape[1])
+    tree = Tree(diagonal, offdiagonal, padded, precision)
+    tree.solve_spans(range(padded), diagonal.new_empty(batch, 2, padded, LEAF, dtype=torch.float16))
+    return tree.merge_spans()[0]
 
 
 class Solver:

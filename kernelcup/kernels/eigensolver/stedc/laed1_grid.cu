@@ -8,6 +8,9 @@
 #ifndef STEP
 #define STEP 2
 #endif
+#ifndef STAGED
+#define STAGED 1  // 0 leaves the rows of steps 2 to 4 in global memory, where they are too long
+#endif
 
 //   state           in, out  [batch, STATE_ROWS, padded]
 //   all_generators  out      [batch, levels, GENERATOR_ROWS, padded], at `level`
@@ -37,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(256)
 #pragma unroll 4
     for (int k = threadIdx.x; k < size; k += blockDim.x)
       merge.key[k] = sort_key(merge, k, load_pair(state, padded, start + k), negligible);
-  } else {
+  } else if (STAGED) {
     merge.pole = stage(shared, merge.pole, size);
     if (STEP != 3) merge.weight = stage(shared + size, merge.weight, size);
     if (STEP == 3) merge.origin = stage(shared + size, merge.origin, size);

@@ -20,13 +20,18 @@
 #define SPLIT 0
 #define OUTPUT 0
 #endif
+// The tensor cores truncate their sums, which over a long chain costs orthogonality. With PROMOTES,
+// each stage's product starts from zero, and is added to the rest in plain fp32.
+#ifndef PROMOTES
+#define PROMOTES 0
+#endif
 
 // Split vectors are a high and a low fp16 half, and take three products.
 enum { ROUNDED_OUTPUT, SPLIT_OUTPUT, FLOAT_OUTPUT };
 constexpr int HALVES = SPLIT ? 2 : 1, DEPTH = 64 / HALVES, PANELS = COMPONENTS / 64;
 constexpr int THREADS = 128, TILE = 64;
 // The accumulators leave room for two to five CTAs on an SM, and the stages must too.
-constexpr int CTAS_PER_SM = COMPONENTS == 256 ? 3 - SPLIT : COMPONENTS == 128 ? 4 : 5;
+constexpr int CTAS_PER_SM = COMPONENTS == 256 ? 3 - SPLIT : (COMPONENTS == 128 ? 4 : 5) - PROMOTES;
 
 struct Stage {
   uint4 chunk[HALVES][PANELS][DEPTH][8];
@@ -103,9 +108,32 @@ struct Row {
   int place;  // in the output
 };
 
+typedef uint32_t Fragments[DEPTH / 16][4];
+
+DEVICE void add_promoted(float (&sums)[PANELS][32], const Stage& stage, const Fragments& high,
+                         const Fragments& low) {
+#pragma unroll
+  for (int panel = 0; panel < PANELS; ++panel) {
+    float fresh[32] = {};
+    pin_registers(fresh);
+    wgmma_fence();
+#pragma unroll
+    for (int i = 0; i < 3 * DEPTH / 16; ++i) {  // small terms first
+      const int term = i / (DEPTH / 16), k = i % (DEPTH / 16);
+      wgmma_f16_trans(fresh, term == 1 ? low[k] : high[k],
+                      tile_descriptor(stage.chunk[term ? 0 : HALVES - 1][panel][16 * k]));
+    }
+    wgmma_commit();
+    wgmma_wait();
+    pin_registers(fresh);
+#pragma unroll
+    for (int i = 0; i < 32; ++i) sums[panel][i] += fresh[i];
+  }
+}
+
 DEVICE void multiply(float (&sums)[PANELS][32], const Stage& stage, const Row (&rows)[2],
                      const real* pole, const float* numerator) {
-  uint32_t high[DEPTH / 16][4], low[DEPTH / 16][4];
+  Fragments high, low;
 #pragma unroll
   for (int k = 0; k < DEPTH / 16; ++k) {
     const Chunk<4> poles = load_chunk<4>(pole + 16 * k + threadIdx.x % 4 * 4);
@@ -121,6 +149,7 @@ DEVICE void multiply(float (&sums)[PANELS][32], const Stage& stage, const Row (&
       high[k][i] = pack_half2(x, y);
       if (SPLIT) low[k][i] = low_half2(x, y, high[k][i]);
     }
+    if (PROMOTES) continue;
     wgmma_fence();
 #pragma unroll
     for (int panel = 0; panel < PANELS; ++panel) {
@@ -133,6 +162,7 @@ DEVICE void multiply(float (&sums)[PANELS][32], const Stage& stage, const Row (&
     }
     wgmma_commit();
   }
+  if (PROMOTES) return add_promoted(sums, stage, high, low);
   wgmma_wait();
 #pragma unroll
   for (int panel = 0; panel < PANELS; ++panel) pin_registers(sums[panel]);

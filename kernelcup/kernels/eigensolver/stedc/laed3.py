@@ -6,20 +6,24 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
+from kernelcup.kernels.eigensolver import launches
 
 _SOURCE = Path(__file__).with_name("laed3.cu")
 _ROUNDED_OUTPUT, _SPLIT_OUTPUT, _FLOAT_OUTPUT = range(3)
 _THREADS, _TILE = 128, 64
 _STAGE_BYTES = 128  # for each component
+LEAST_PROMOTED_HALF = 1024
 
 
-def choose_strips(batch: int, padded: int, rows: int, half: int, sm_count: int) -> tuple[int, int]:
+def choose_strips(
+    batch: int, padded: int, rows: int, half: int, promotes: bool, sm_count: int
+) -> tuple[int, int]:
     """The components of a strip, and log₂ of the number of CTAs that share its tiles.
 
     A CTA takes two tiles, which halves the cost of starting, unless the card then has room left.
     """
     small = padded <= 1024 and batch * padded < 128 * sm_count
-    components = min(half, 128 if small else 256)
+    components = min(half, 128 if small or promotes else 256)  # Promotion needs registers.
     strips, log_tiles = batch * -(-rows // components), (2 * half // _TILE).bit_length() - 1
     return components, log_tiles - (strips << log_tiles > 4 * sm_count)
 
@@ -40,10 +44,11 @@ def update_vectors(
     """
     batch, halves, padded, half = old.shape
     sm_count = jit.current_gpu().sm_count
-    components, log_slices = choose_strips(batch, padded, len(rows), half, sm_count)
+    promotes = generators.dtype == torch.float64 and half >= LEAST_PROMOTED_HALF
+    components, log_slices = choose_strips(batch, padded, len(rows), half, promotes, sm_count)
     stages = 2 if components == 256 and halves == 1 else 3
     in_halves = _SPLIT_OUTPUT if new.shape[1] == 2 else _ROUNDED_OUTPUT
-    kernel = jit.load(
+    kernel = launches.load(
         _SOURCE,
         "laed3",
         FP64=generators.dtype == torch.float64,
@@ -51,6 +56,7 @@ def update_vectors(
         OUTPUT=_FLOAT_OUTPUT if new.dtype == torch.float32 else in_halves,
         COMPONENTS=components,
         STAGES=stages,
+        PROMOTES=promotes,
     )
     kernel.launch(
         batch * -(-len(rows) // components) << log_slices,

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.arch import Gpu
+from kernelcup.kernels.eigensolver import launches
 from kernelcup.kernels.eigensolver.occupancy import largest_cluster_for_each
 from kernelcup.kernels.eigensolver.precision import PhasePrecision
 
@@ -90,12 +91,14 @@ class Tree:
             scratch = state.new_empty(batch, _SCRATCH_ROWS, padded)
         for level in range(SPAN_LEVELS, levels):
             for step, rows in _STAGED_ROWS.items():
-                self._load(_LAED1_GRID, STEP=step).launch(
+                shared = rows * min(2 * LEAF << level, padded) * state.itemsize
+                staged = shared <= self._gpu.arch.shared_per_block
+                self._load(_LAED1_GRID, STEP=step, STAGED=staged).launch(
                     slices,
                     _THREADS,
                     *(state, self.generators, scratch, padded, levels, level, log_groups),
                     self._precision.deflation,
-                    shared=rows * min(2 * LEAF << level, padded) * state.itemsize,
+                    shared=shared if staged else 0,
                     pdl=True,
                 )
         values = self._norm_bounds.new_empty(batch, self._n)
@@ -113,6 +116,6 @@ class Tree:
         return self._batch * -(-rows // rows_each)
 
     def _load(self, source: Path, **defines: int) -> jit.Kernel:
-        return jit.load(
+        return launches.load(
             source, source.stem, FP64=self._precision.secular == torch.float64, **defines
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.arch import Gpu
+from kernelcup.kernels.eigensolver import launches
 from kernelcup.kernels.eigensolver.clear import zeros
 from kernelcup.kernels.eigensolver.sytrd import Reduction, f16_plan, padded_order
 from kernelcup.kernels.eigensolver.sytrd.f16_plan import Stage
@@ -28,6 +29,13 @@ class PartialReduction(NamedTuple):
     reduction: Reduction
     packed: Tensor  # as packed.cuh lays it out
     columns: int
+
+
+def holds(n: int) -> bool:
+    """Whether the current stream has clusters for this order: an SM holds 512 rows at most."""
+    if n <= f16_plan.BLOCK_ORDER:
+        return True
+    return n <= LARGEST_ORDER and f16_plan.frame_side(n) <= 8 * jit.current_gpu().max_cluster
 
 
 def reduce(
@@ -59,7 +67,7 @@ def begin(
     packed = a.new_empty(batch, blocks, 64 * 64, dtype=torch.float16)
     arguments = (a, cancelled, norms, packed, scales, n, padded, blocks)
     for retry, ctas in enumerate((blocks, min(blocks, -(-_RETRY_CTAS // batch)))):
-        jit.load(_PACK, "pack", RETRY=retry).launch(batch * ctas, 128, *arguments, ctas)
+        launches.load(_PACK, "pack", RETRY=retry).launch(batch * ctas, 128, *arguments, ctas)
 
     taus, diagonal, offdiagonal = (a.new_empty(batch, padded) for _ in range(3))
     reflectors = packed.new_empty(batch, padded, padded)
@@ -86,7 +94,7 @@ def finish(
 
 
 def _block_kernel(shared: int, count_cycles: bool = False) -> jit.Kernel:
-    return jit.load(_BLOCK, "sytrd_block_f16", SHARED_BYTES=shared, COUNT_CYCLES=count_cycles)
+    return launches.load(_BLOCK, "sytrd_block_f16", SHARED_BYTES=shared, COUNT_CYCLES=count_cycles)
 
 
 def _in_clusters(
@@ -105,7 +113,7 @@ def _in_clusters(
     # For each vector warp, a double-buffered packet from each cluster: at most five int2 a lane.
     packets = (batch, cluster_size, 4, 2, clusters, 5, 32, 2)
     exchange = zeros(packed, *packets) if clusters > 1 else None
-    kernel = jit.load(
+    kernel = launches.load(
         _CLUSTER,
         "sytrd_cluster_f16",
         SIDE=side,

@@ -6,9 +6,11 @@ from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.arch import Gpu
-from kernelcup.kernels.eigensolver.occupancy import largest_cluster_for_each
+from kernelcup.kernels.eigensolver import launches
+from kernelcup.kernels.eigensolver.occupancy import largest_cluster, largest_cluster_for_each
 from kernelcup.kernels.eigensolver.sytrd import Reduction, padded_order
 
+LARGEST_ORDER = 16384
 BLOCK_ORDER = 192  # what block_f32.cu takes over
 
 _MAX_ABS, _GRID, _CLUSTER, _BLOCK = (
@@ -17,37 +19,45 @@ _MAX_ABS, _GRID, _CLUSTER, _BLOCK = (
 )
 _THREADS, _TILE = 256, 64
 _IN_REGISTERS, _IN_SHARED = 8, 13  # a CTA's tiles
+_MOST_OWNED = 2  # slices of 64 rows, for a CTA of grid_f32.cu
 _BLOCK_FRAMES = (112, BLOCK_ORDER)  # An SM holds two of the first.
 # The most slices of 64 rows that a cluster of each size holds.
 _SIDES = {1: 6, 2: 8, 4: 12, 8: 16}
 
 
 def largest_order(gpu: Gpu) -> int:
-    """Beyond one cluster, each slice of rows needs an SM."""
-    return min(8192, _TILE * max(gpu.sm_count, *_SIDES.values()))
+    side = _SIDES[largest_cluster(_SIDES, gpu)]
+    return min(LARGEST_ORDER, _TILE * max(side, _MOST_OWNED * min(gpu.sm_count, _tiles(side))))
 
 
-def reduce(a: Tensor) -> Reduction:
-    """Reduces the lower triangles of contiguous fp32 `a`, all in fp32."""
+def reduce(a: Tensor, crowded: bool = False) -> Reduction:
+    """Reduces the lower triangles of contiguous fp32 `a`, all in fp32.
+
+    If `crowded`, a large matrix takes only the SMs that hold it.
+    """
     batch, n, _ = a.shape
     padded = padded_order(n)
     is_large = n > BLOCK_ORDER  # Alone, block_f32.cu clears and scales for itself.
     sizes = (batch * padded * padded, 3 * batch * padded, batch, batch)
-    memory = a.new_zeros(sum(sizes)) if is_large else a.new_empty(sum(sizes))
+    memory = a.new_empty(sum(sizes))
     square, vectors, scales, magnitudes = memory.split_with_sizes(sizes)
     taus, diagonal, offdiagonal = vectors.view(3, batch, padded).unbind()
     reduction = Reduction(square.view(batch, padded, padded), taus, diagonal, offdiagonal, scales)
     source = a
     if is_large:
         gpu = jit.current_gpu()
-        jit.load(_MAX_ABS, "max_abs").launch((batch, padded // 32), _THREADS, a, magnitudes, n)
-        if n > (largest := _TILE * max(_SIDES.values())):
-            source = on_grid(a, largest, magnitudes, reduction, gpu)
+        launches.zero(memory)
+        launches.load(_MAX_ABS, "max_abs").launch((batch, padded // 32), _THREADS, a, magnitudes, n)
+        if n > (largest := _TILE * _SIDES[largest_cluster(_SIDES, gpu)]):
+            side = -(-n // _TILE)
+            enough = batch * max(side, -(-_tiles(side) // (_IN_REGISTERS + _IN_SHARED)))
+            share = gpu._replace(sm_count=min(gpu.sm_count, enough)) if crowded else gpu
+            source = on_grid(a, largest, magnitudes, reduction, share)
         while source.shape[-1] > BLOCK_ORDER:
             source = _in_cluster(source, n, magnitudes if source is a else None, reduction, gpu)
     size = source.shape[-1]
     frame = min(frame for frame in _BLOCK_FRAMES if frame >= size)
-    kernel = jit.load(_BLOCK, "sytrd_block_f32", FRAME=frame)
+    kernel = launches.load(_BLOCK, "sytrd_block_f32", FRAME=frame)
     kernel.launch(batch, _THREADS, source, size, scales, n, padded, *reduction.outputs)
     return reduction
 
@@ -64,8 +74,8 @@ def choose_cluster(batch: int, size: int, gpu: Gpu) -> tuple[int, int]:
 def choose_grid(batch: int, n: int, remaining: int, sm_count: int) -> tuple[int, int]:
     """The CTAs for a matrix, and the matrices in a launch. Launches are few, and then even."""
     side = -(-n // _TILE)
-    launches = -(-batch // (sm_count // side))
-    at_once = -(-batch // launches)
+    rounds = -(-batch // max(1, sm_count // side))
+    at_once = -(-batch // rounds)
     return min(sm_count // at_once, _tiles(remaining // _TILE)), at_once
 
 
@@ -79,7 +89,7 @@ def _in_cluster(
     (batch, size, _), padded = source.shape, reduction.taus.shape[1]
     cluster, remaining = choose_cluster(batch, size, gpu)
     trailing, shared = source.new_empty(batch, remaining, remaining), gpu.arch.shared_per_block
-    kernel = jit.load(
+    kernel = launches.load(
         _CLUSTER,
         "sytrd_cluster_f32",
         CLUSTER_SIZE=cluster,
@@ -103,12 +113,17 @@ def on_grid(
     overflow = a.new_empty(at_once, beyond, _TILE, _TILE)
     buffers = a.new_empty(at_once, 2 * _exchange_floats(side, ctas))
     trailing = a.new_empty(batch, remaining, remaining)
-    kernel = jit.load(
-        _GRID, "sytrd_grid_f32", PACKETS=-(-side // 16), IN_SHARED=_IN_SHARED, SHARED_BYTES=shared
+    kernel = launches.load(
+        _GRID,
+        "sytrd_grid_f32",
+        PACKETS=-(-side // 16),
+        OWNED=-(-side // ctas),
+        IN_SHARED=_IN_SHARED,
+        SHARED_BYTES=shared,
     )
     tensors = (a, magnitudes, reduction.scales, trailing, *reduction.outputs)
     for part in zip(*(tensor.split(at_once) for tensor in tensors), strict=True):
-        scratch = (overflow, beyond, buffers.zero_(), buffers.shape[1])
+        scratch = (overflow, beyond, launches.zero(buffers), buffers.shape[1])
         arguments = (*part, n, padded, remaining, *scratch)
         kernel.launch((ctas, len(part[0])), _THREADS, *arguments, shared=shared, cooperative=True)
     return trailing

@@ -12,6 +12,9 @@
 #ifndef PACKETS
 #define PACKETS 4  // of products for each thread: the slices, over 16
 #endif
+#ifndef OWNED
+#define OWNED 1  // the most slices that a CTA owns
+#endif
 #ifndef IN_SHARED
 #define IN_SHARED 13
 #endif
@@ -39,23 +42,28 @@ struct Reduction {
   const int start;
   const Outputs out;
   const int side = tiles.side, warp = tiles.warp, lane = threadIdx.x % 32;
-  const int slice = side - tiles.ctas + tiles.rank;  // that this CTA owns, unless negative
-  RowOwner own{TILE * slice + int(threadIdx.x)};
+  RowOwner owners[OWNED];
 
+  // The slices that this CTA owns, unless negative.
+  DEVICE int owned_slice(int i) const { return side - (i + 1) * tiles.ctas + tiles.rank; }
   DEVICE Exchange exchange_of(int k) const { return {buffers, side, tiles.ctas, k - start}; }
 
-  DEVICE void send_row(int k, float v, float w) const {
+  DEVICE void send_row(int k, const RowOwner& own, float v, float w) const {
     const Exchange exchange = exchange_of(k);
-    float* const slot = exchange.vectors + 3 * TILE * slice + threadIdx.x;
+    float* const slot = exchange.vectors + 3 * (own.row - int(threadIdx.x)) + threadIdx.x;
     exchange.send(slot + V * TILE, v);
     exchange.send(slot + W * TILE, w);
     exchange.send(slot + TAIL * TILE, own.tail);
   }
 
   DEVICE void load(const Source& source) {
-    if (slice >= 0 && threadIdx.x < TILE) {
+#pragma unroll
+    for (int i = 0; i < OWNED; ++i) {
+      RowOwner& own = owners[i];
+      own.row = TILE * owned_slice(i) + threadIdx.x;
+      if (owned_slice(i) < 0 || threadIdx.x >= TILE) continue;
       own.take(start, source.at(own.row, start), out);
-      send_row(start, 0.f, 0.f);
+      send_row(start, own, 0.f, 0.f);
     }
     tiles.load(source);
   }
@@ -80,7 +88,9 @@ struct Reduction {
   DEVICE void multiply(int k) {
     const Exchange exchange = exchange_of(k);
     const int live = tiles_of(side - (k + 1) / TILE);
-    ColumnSums column_sums = own.contribution();
+    ColumnSums column_sums = owners[0].contribution();
+#pragma unroll
+    for (int i = 1; i < OWNED; ++i) column_sums = column_sums + owners[i].contribution();
     VectorFetch fetch;
     TileCoord upcoming = tiles.coord_of(warp);
     if (tiles.tile_in(warp) < live) fetch.request(exchange, upcoming);
@@ -105,9 +115,9 @@ struct Reduction {
     exchange.send(slot + 2, make_float2(column_sums.a_tail_lead, column_sums.alpha));
   }
 
-  // Sums what was sent to this CTA's slice, as far as a warp can. Returns column k + 1 in this
+  // Sums what was sent to an owned slice, as far as a warp can. Returns column k + 1 in this
   // thread's row, and in row k + 1.
-  DEVICE float2 collect(int k) {
+  DEVICE float2 collect(int k, int slice, int row) {
     const Exchange exchange = exchange_of(k);
     const int first = (k + 1) / TILE + threadIdx.x / 16;
     const float* const slot =
@@ -118,7 +128,7 @@ struct Reduction {
     for (int i = 0; i < PACKETS; ++i) parts[i] = exchange.blank(first + 16 * i < side);
     for (bool waiting = true; waiting;) {
       waiting = exchange.poll(column_sums, exchange.column_sums + 4 * threadIdx.x);
-      waiting |= exchange.poll(column, exchange.column + own.row);
+      waiting |= exchange.poll(column, exchange.column + row);
       waiting |= exchange.poll(next_diagonal, exchange.column + k + 1);
 #pragma unroll
       for (int i = 0; i < PACKETS; ++i) waiting |= exchange.poll(parts[i], slot + 16 * i * TILE);
@@ -136,12 +146,12 @@ struct Reduction {
     return make_float2(column, next_diagonal);
   }
 
-  DEVICE void finish_column(int k, float2 next) {
+  DEVICE void finish_column(int k, RowOwner& own, float2 next) {
     float a_tail = 0.f;
 #pragma unroll
     for (int i = 0; i < WARPS; ++i) a_tail += s.a_tail[i][threadIdx.x];
     const RowStep step = own.finish(k, sum_of_warps(s.all), a_tail, next.x, next.y, out);
-    send_row(k + 1, step.v, step.w);
+    send_row(k + 1, own, step.v, step.w);
   }
 
   // The pass for column `end` is there for its update. Nobody reads what it sends.
@@ -150,16 +160,21 @@ struct Reduction {
     for (int k = start;; ++k) {
       multiply(k);
       if (k == end) return;
-      const bool owns_rows = slice >= (k + 1) / TILE;
-      const float2 next = owns_rows ? collect(k) : float2{};
-      __syncthreads();
-      if (owns_rows && threadIdx.x < TILE) finish_column(k, next);
+#pragma unroll
+      for (int i = 0; i < OWNED; ++i) {
+        const bool is_live = owned_slice(i) >= (k + 1) / TILE;
+        if (i > 0 && !is_live) break;
+        if (i > 0) __syncthreads();  // The last slice's sums have been read.
+        const float2 next = is_live ? collect(k, owned_slice(i), owners[i].row) : float2{};
+        __syncthreads();
+        if (is_live && threadIdx.x < TILE) finish_column(k, owners[i], next);
+      }
     }
   }
 };
 
-// The grid is (CTAs for a matrix, batch), and cooperative. A matrix has at least a CTA for each
-// slice, and at most one for each tile of `trailing`.
+// The grid is (CTAs for a matrix, batch), and cooperative. A matrix has at least a CTA for every
+// OWNED slices, and at most one for each tile of `trailing`.
 //   a           in       [batch, n, n]
 //   magnitudes  in       [batch], from max_abs.cu
 //   scales      out      [batch]: the power of two that each matrix is multiplied by

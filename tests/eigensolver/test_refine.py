@@ -1,0 +1,62 @@
+"""fp64 by refinement. On the CPU, LAPACK gives the fp32 answers that it starts from."""
+
+import pytest
+import torch
+
+from kernelcup.kernels import eigh
+from kernelcup.kernels.eigensolver import refine, vendor
+from tests.eigensolver.hard_matrices import (
+    HARD,
+    covariances,
+    frobenius_errors,
+    index,
+    lower_only,
+    noise,
+    rotated,
+)
+
+
+def never(a):
+    raise AssertionError(f"{len(a)} matrices did not converge")
+
+
+def hard(n):
+    spectra = [10 ** (-20 * index(n) / n), index(n) // 2 + 1e-9 * index(n), 0 * index(n)]
+    made = [*(make(n) for make in HARD.values()), *map(rotated, spectra)]
+    a = torch.stack([*made, noise(n) * 1e305, noise(n) * 1e-305])
+    return a.tril() + a.tril(-1).mT
+
+
+def test_hard_matrices_converge(kernel_device, monkeypatch):
+    monkeypatch.setattr(refine.tiny, "LARGEST_ORDER", 2)  # fewer kernels to compile
+    a = hard(45).to(kernel_device)
+    values, q = refine.solve(lower_only(a), torch.linalg.eigh, never)
+    assert torch.maximum(*frobenius_errors(a, values, q)).max() < 20
+    assert (values.diff() >= 0).all()
+
+
+def test_nan_spoils_only_its_own_matrix(kernel_device):
+    a = covariances(4, 20, torch.float64, kernel_device)
+    a[0, 5, 2], a[3, 7, 7] = torch.nan, torch.inf
+    values, q = refine.solve(a, torch.linalg.eigh, never)
+    assert values[::3].isnan().all()
+    assert torch.maximum(*frobenius_errors(a[1:3], values[1:3], q[1:3])).max() < 20
+
+
+def test_a_matrix_that_does_not_converge_goes_to_the_fallback(kernel_device, monkeypatch):
+    monkeypatch.setattr(refine, "MAX_STEPS", 1)
+    a = torch.stack([index(20).diag(), noise(20)]).to(kernel_device)
+    given = []
+    answer = refine.solve(a, torch.linalg.eigh, lambda a: given.append(a) or vendor.solve(a))
+    assert torch.equal(*given, a[1:])
+    assert torch.maximum(*frobenius_errors(a, *answer)).max() < 20
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("n", [40, 150, 512])
+def test_hard_matrices_from_our_own_fp32_answers(n, monkeypatch):
+    monkeypatch.setattr(vendor, "solve", never)
+    a = hard(n).cuda()
+    residuals, defects = frobenius_errors(a, *eigh(lower_only(a)))
+    # A product's chain of n equal terms, as in a star graph, can round the same way each time.
+    assert residuals.max() < max(20, n / 2) and residuals.quantile(0.8) < 20 and defects.max() < 20
