@@ -85,7 +85,8 @@ def test_each_of_our_entries_takes_its_own_kernels_and_no_others(problem, folder
     files = json.loads(cli("bundle", "-p", problem, "--json").stdout)["files"]
     held = {Path(name).relative_to("kernelcup/kernels") for name in files if "kernels/" in name}
     assert {path.parts[0] for path in held if path.parts[1:]} == {folder, "include"}
-    sources = (shipped.LIBRARY / folder).rglob("*.cu*")
+    every = (shipped.LIBRARY / folder).rglob("*.cu*")
+    sources = [path for path in every if path.parent.name != "refine"]  # No entry works in fp64.
     assert {path.relative_to(shipped.LIBRARY) for path in sources} <= held
 
 

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernelcup.kernels import jit
+from kernelcup.kernels import jit, triton_launch
 from kernelcup.kernels.eigensolver.involution.tiles import (
     BLOCK,
     TILE,
@@ -116,11 +116,24 @@ def expand(v: Tensor, places: Tensor, n: int) -> tuple[Tensor, Tensor]:
     inverses = v.new_empty(batch, size, width, dtype=torch.float32)
     invert_diagonal = jit.load(Path(__file__).with_name("invert_diagonal.cu"), "invert_diagonal")
 
-    _gram[(batch * count * (count + 1) // 2,)](v, g_high, g_low, inverses, size)
+    triton_launch.run(_gram, (batch * count * (count + 1) // 2,), v, g_high, g_low, inverses, size)
     invert_diagonal.launch(batch * count, width, inverses)
-    _solve[(batch * count,)](v, g_high, g_low, inverses, n_high, n_low, size, num_stages=2)
+    triton_launch.run(
+        _solve, (batch * count,), v, g_high, g_low, inverses, n_high, n_low, size, num_stages=2
+    )
     vectors, rounded = v.new_empty(batch, n, n, dtype=torch.float32), g_high
-    _product[(batch * (size // TILE.value) ** 2,)](
-        v, n_high, n_low, places, vectors, rounded, n, size, num_warps=8, num_stages=2
+    triton_launch.run(
+        _product,
+        (batch * (size // TILE.value) ** 2,),
+        v,
+        n_high,
+        n_low,
+        places,
+        vectors,
+        rounded,
+        n,
+        size,
+        num_warps=8,
+        num_stages=2,
     )
     return vectors, rounded

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernelcup.kernels import jit
+from kernelcup.kernels import jit, triton_launch
 from kernelcup.kernels.eigensolver.clear import zeros
 from kernelcup.kernels.eigensolver.involution.tiles import BLOCK, TILE, precise_dot, tile
 
@@ -83,8 +83,8 @@ def factor(a: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     blocks = a.new_empty(batch, width, width)
     factor_diagonal = jit.load(_FACTOR_DIAGONAL, "factor_diagonal")
     for start in range(0, size, width):
-        _diagonal[(batch,)](a, v, signs, blocks, n, size, start)
+        triton_launch.run(_diagonal, (batch,), a, v, signs, blocks, n, size, start)
         factor_diagonal.launch(batch, 2 * width, blocks, v, signs, size, start)
         if below := (size - start) // width - 1:
-            _panel[(batch * below,)](packed, v, signs, blocks, size, start)
+            triton_launch.run(_panel, (batch * below,), packed, v, signs, blocks, size, start)
     return packed, sums, v, signs

@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kernelcup.kernels import triton_launch
 from kernelcup.kernels.eigensolver.involution.expand import expand
 from kernelcup.kernels.eigensolver.involution.factor import factor
 from kernelcup.kernels.eigensolver.involution.verify import gate_share
@@ -37,6 +38,8 @@ def attempt(a: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     n, (batch, size) = a.shape[-1], signs.shape
     values, places = a.new_empty(batch, n), torch.empty_like(signs, dtype=torch.int32)
     negatives = places.new_empty(batch)
-    _sort[(batch,)](signs, values, places, negatives, n, size, triton.next_power_of_2(size))
+    triton_launch.run(
+        _sort, (batch,), signs, values, places, negatives, n, size, triton.next_power_of_2(size)
+    )
     vectors, rounded = expand(reflectors, places, n)
     return values, vectors.mT, gate_share(packed, column_norms[:, :n], rounded, negatives)

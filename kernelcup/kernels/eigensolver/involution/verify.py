@@ -10,6 +10,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from kernelcup.kernels import triton_launch
 from kernelcup.kernels.eigensolver.involution.tiles import (
     BLOCK,
     TILE,
@@ -71,6 +72,8 @@ def gate_share(a: Tensor, column_norms: Tensor, q_transposed: Tensor, negatives:
     allowance = column_norms.amax(dim=-1) * (column_norms.shape[-1] * 2.0**-23)
     sums = a.new_zeros(2, batch, size, dtype=torch.float32)
     operands = (a, q_transposed, negatives)
-    _residual[(batch * count * count,)](*operands, sums[0], size, num_warps=8)
-    _reconstruction[(batch * count * (count + 1) // 2,)](*operands, sums[1], size)
+    triton_launch.run(_residual, (batch * count * count,), *operands, sums[0], size, num_warps=8)
+    triton_launch.run(
+        _reconstruction, (batch * count * (count + 1) // 2,), *operands, sums[1], size
+    )
     return sums.amax(dim=(0, 2)) / allowance

@@ -107,6 +107,8 @@ def _solve_clusters(
 ) -> None:
     """Rotates each cluster's `rows` by the eigenvectors of its block, padded to a common size."""
     n, size = rows.shape[-1], int(sizes.max())
+    if size <= tiny.LARGEST_ORDER:
+        size = 1 << (size - 1).bit_length()  # Each order is a kernel to compile.
     is_real = np.arange(size) < sizes[:, None]
     padded = firsts[:, None] + np.arange(size) * is_real  # The padding repeats the first row.
     members, inside, places = (
