@@ -34,7 +34,7 @@ _KERNEL_FLAGS = [
     *("-O2", "-w", "-fwhole-program", "-fwrapv", "-fno-math-errno", "-fno-exceptions"),
     *("-fsanitize=alignment,bounds", "-fno-sanitize-recover=all", "-nodefaultlibs"),
     "-fno-gnu-unique",  # Builds of one file with other macros must not share their arrays.
-    "-I-",  # A header's twin wins even over the header that lies beside the including file.
+    "-I-",  # A header's model wins even over the header that lies beside the including file.
 ]
 
 

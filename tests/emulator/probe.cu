@@ -1,5 +1,5 @@
 // Uses every wrapper of kernelcup/kernels/include, so that one set of tests checks both the real
-// headers on a GPU and their twins on the CPU.
+// headers on a GPU and their models on the CPU.
 #include "cluster.cuh"
 #include "coherent.cuh"
 #include "half.cuh"

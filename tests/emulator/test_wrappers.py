@@ -1,4 +1,4 @@
-"""The kernel headers, on a GPU where there is one and else their twins on the emulator."""
+"""The kernel headers, on a GPU where there is one and else their models on the emulator."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path

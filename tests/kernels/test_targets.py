@@ -1,5 +1,7 @@
 """The library held to other architectures. A GPU stands in for one through KERNELCUP_TARGET."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -7,7 +9,7 @@ import torch
 
 from kernelcup.kernels import arch, jit, mm_mxfp8, moe_align, nvrtc, sdpa
 from tests.emulator import emulated, target_gpu
-from tests.problem_files import ProblemFiles
+from tests.problem_files import ROOT, ProblemFiles
 
 SDPA, MXFP8, MOE = map(ProblemFiles, ("sdpa", "mxfp8_gemm", "moe_align"))
 on_the_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="set KERNELCUP_TARGET instead")
@@ -56,7 +58,7 @@ def test_a_launch_that_the_target_could_not_make_raises(kernel_device):
         empty.launch(2 * record.max_cluster, 32, cluster=2 * record.max_cluster)
     if not record.wgmma:
         with pytest.raises(
-            (nvrtc.CompileError, jit.CudaError), match="wgmma|setmaxnreg|INVALID_PTX"
+            (nvrtc.CompileError, jit.CudaError), match=r"wgmma|setmaxnreg|INVALID_PTX"
         ):
             jit.load(source.parent / "mxfp8" / "sm90_fp8_gemm.cu", "fp8_gemm").launch(2, 384)
 
@@ -88,3 +90,11 @@ def test_the_problems_tests_pass_on_part_of_a_card(green_context, problem):
 
 def run_sdpa(q, k, v, mask, kv_lengths, causal):
     return sdpa(q, k, v, mask=mask, kv_lengths=kv_lengths, causal=causal)
+
+
+def test_the_triton_kernels_fit_the_smallest_shared_memory(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    command = [sys.executable, "-m", "tests.kernels.triton_shared_memory", "sm_89"]
+    sizes = list(map(int, subprocess.check_output(command, cwd=ROOT).split()))
+    assert len(sizes) == 5
+    assert max(sizes) <= arch.SM89.shared_per_block

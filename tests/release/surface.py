@@ -17,7 +17,11 @@ PINNED = Path(__file__).with_name("surface.txt")
 
 FUNCTIONS = {
     "kernelcup.kernels": "eigh eigh_many eigvalsh mm_mxfp8 moe_align sdpa",
-    "kernelcup.kernels.mxfp8": "backends dequantize quantize swizzle unswizzle",
+    "kernelcup.kernels.mxfp8": "backends dequantize quantize swizzle unswizzle"
+    " StreamConfig WidenConfig",
+    "kernelcup.kernels.attention": "DecodeConfig FlashConfig PrefillConfig",
+    "kernelcup.kernels.compat": "eigh eigvalsh mm_mxfp8 moe_align_block_size patch_torch"
+    " scaled_dot_product_attention",
     "kernelcup.judge": "evaluate Session Session.evaluate",
     "kernelcup.problem": "load_problem",
     "kernelcup.submission": "Submission.read",

@@ -92,6 +92,7 @@ def test_the_judge_runs_from_python_as_shown(page, printed, terminal):
     ("name", "expression", "promised"),
     [
         ("eigh", "L.shape, Q.shape", ((8, 100), (8, 100, 100))),
+        ("migrating", "eigenvalues.shape", (8, 64)),
         ("sdpa", "out.shape", (2, 1, 32, 128)),
         ("mxfp8", "out.shape, str(out.dtype)", ((16, 6144), "torch.bfloat16")),
         ("moe_align", "expert_ids.tolist(), int(num_tokens_post_padded)", ([0, 2, 2, -1, -1], 6)),

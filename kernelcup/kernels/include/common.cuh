@@ -1,5 +1,5 @@
 // What every kernel needs. Kernels include no toolkit header, only the ones in this folder: they
-// compile in a fraction of a second, and tests/emulator has a CPU twin of each.
+// compile in a fraction of a second, and tests/emulator has a CPU model of each.
 #pragma once
 
 typedef signed char int8_t;

@@ -1,5 +1,4 @@
-// What the MXFP8 kernels share: where scales lie, how values dequantise, and how results are
-// stored.
+// What the MXFP8 kernels share: the scales' layout, dequantising, and storing results.
 #pragma once
 #include "common.cuh"
 #include "fp8.cuh"

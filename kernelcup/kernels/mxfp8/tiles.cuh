@@ -24,8 +24,7 @@ DEVICE bool any_lossy(const int* lossy, int count) {
   return __syncthreads_or(is_lossy);
 }
 
-// Tiles are visited in groups of GROUP_ROWS rows, so that those in flight share their operands in
-// L2.
+// Tiles are visited in groups of GROUP_ROWS rows, so those in flight share their operands in L2.
 template <int GROUP_ROWS>
 DEVICE int2 tile_position(int index, int rows, int columns) {
   const int first_row = index / (GROUP_ROWS * columns) * GROUP_ROWS,

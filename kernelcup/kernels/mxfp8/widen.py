@@ -87,7 +87,7 @@ def scratch_is_modest(desc: GemmDesc) -> bool:
 def _cycles(desc: GemmDesc, config: WidenConfig) -> int:
     """A rough time, to compare tiles and splits by."""
     assert desc.gpu
-    # Larger clusters leave out some SMs in each part of the chip.
+    # Larger clusters leave out some SMs in each GPC.
     sms = desc.gpu.sm_count - (3 * config.split_k if config.split_k > 2 else 0)
     waves = ceil_div(_tile_count(desc, config), max(1, sms // config.split_k))
     step, rest = 8 * config.tile_m + 200, 2000 if config.split_k == 1 else 6000
@@ -114,12 +114,8 @@ def _early_k_blocks(desc: GemmDesc, config: WidenConfig) -> int:
     k_blocks, columns = _k_block_count(desc, config), ceil_div(desc.n, _TILE_N)
     if config.split_k > 1 or columns < _COLUMNS_THAT_HIDE_DEQUANTISING // 2:
         return k_blocks
-    return min(
-        k_blocks,
-        max(
-            8192 // config.tile_m, k_blocks - k_blocks * columns // _COLUMNS_THAT_HIDE_DEQUANTISING
-        ),
-    )
+    hidden = k_blocks * columns // _COLUMNS_THAT_HIDE_DEQUANTISING
+    return min(k_blocks, max(8192 // config.tile_m, k_blocks - hidden))
 
 
 def prepare_launch(desc: GemmDesc, config: WidenConfig) -> Launch:
@@ -164,20 +160,8 @@ def prepare_launch(desc: GemmDesc, config: WidenConfig) -> Launch:
         dequantize.launch(
             dequantize_grid, 256, a, a_scale, scratch, m, k, early, *gate, pdl=gate[1] > 0
         )
-        arguments = (
-            b_map,
-            out_map,
-            a,
-            a_scale,
-            b_scale,
-            scratch,
-            out,
-            m,
-            n,
-            k,
-            early,
-            dequant_blocks,
-        )
+        tensors = b_map, out_map, a, a_scale, b_scale, scratch, out
+        arguments = *tensors, m, n, k, early, dequant_blocks
         gemm.launch(grid, _THREADS, *arguments, *gate, shared=shared, cluster=cluster, pdl=True)
 
     return launch

@@ -1,4 +1,4 @@
-// This folder holds the CPU twin of each kernel header that contains PTX.
+// This folder holds the CPU model of each kernel header that contains PTX.
 #pragma once
 
 typedef signed char int8_t;

@@ -1,3 +1,3 @@
-// The twin of wgmma_bf16 takes any width.
+// The model of wgmma_bf16 takes any width.
 #pragma once
 #include "wgmma.cuh"
