@@ -12,6 +12,7 @@ from torch.overrides import handle_torch_function
 
 from kernelcup.kernels import jit, mxfp8
 from kernelcup.kernels.attention import sdpa
+from kernelcup.kernels.dispatch import transforms_active
 from kernelcup.kernels.eigensolver import api as eigensolver
 from kernelcup.kernels.moe.api import moe_align
 
@@ -37,8 +38,7 @@ def _reachable(*tensors: Any) -> bool:
     return (
         all(type(x) in _PLAIN and x.layout == torch.strided and not x.is_nested for x in tensors)
         and jit.can_launch(tensors[0].device)
-        and not torch._C._are_functorch_transforms_active()
-        and torch.autograd.forward_ad._current_level < 0
+        and not transforms_active()
         and not torch.jit.is_tracing()
     )
 

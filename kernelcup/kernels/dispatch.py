@@ -83,6 +83,13 @@ class Dispatcher(Generic[Call, Result]):
         return launch(call)
 
 
+def transforms_active() -> bool:
+    """Under vmap, grad and jvp, tensors have no address, or tangents that a kernel would drop."""
+    return (
+        torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def log_route(
     function: str, call: tuple[Any, ...], gpu: Gpu | None, route: str, config: object = None
 ) -> None:

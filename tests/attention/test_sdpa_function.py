@@ -86,6 +86,19 @@ def test_gradients_match_plain_arithmetic(draw, device, masking, causal):
     torch.testing.assert_close(ours, with_gradients(plain, tensors), rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("masking", ["none", "mask"])
+def test_it_works_under_vmap_and_grad(draw, masking):
+    q, k, v, mask, *_ = draw(SHAPE, dtype="fp32", masking=masking)
+
+    def loss(q):
+        return sdpa(q, k, v, mask=mask).square().sum()
+
+    leaf = q.clone().requires_grad_()
+    gradients = torch.vmap(torch.func.grad(loss))(torch.stack([2 * q, q]))
+    torch.testing.assert_close(gradients[1:], torch.autograd.grad(loss(leaf), leaf)[0][None])
+
+
 def test_nan_past_a_length_reaches_neither_output_nor_gradients(draw, device):
     q, k, v, _, lengths, _ = draw(SHAPE, dtype="fp32", masking="ragged")
     clean = with_gradients(lambda *qkv: sdpa(*qkv, kv_lengths=lengths), (q, k, v))

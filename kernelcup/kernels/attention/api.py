@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
-from kernelcup.kernels.attention.call import Call
+from kernelcup.kernels.attention import through_torch
+from kernelcup.kernels.attention.call import Call, check
 from kernelcup.kernels.attention.operators import sdpa_operator
 from kernelcup.kernels.attention.routing import attend
-from kernelcup.kernels.dispatch import Configure
+from kernelcup.kernels.dispatch import Configure, transforms_active
 
 
 def sdpa(
@@ -43,6 +44,10 @@ def sdpa(
     if torch.compiler.is_compiling():
         seed = torch.randint(1 << 62, (), device="cpu") if dropout_p else None
         return sdpa_operator(q, k, v, mask, kv_lengths, seed, causal, scale, dropout_p)
+
+    if transforms_active():
+        check(call := Call(q, k, v, mask, kv_lengths, causal, scale, dropout_p, needs_grad=True))
+        return through_torch.prepare(call)(call)
 
     # Eager calls skip the operator: it costs host time, and its backward pass recomputes.
     needs_grad = torch.is_grad_enabled() and torch._C._any_requires_grad(q, k, v)
