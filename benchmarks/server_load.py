@@ -1,12 +1,13 @@
-"""Loads a real server on loopback: board reads, then uploads, then a kill to see what was kept.
+"""Loads a real server on loopback: standings, board reads, uploads, and a kill at the end.
 
-    python -m benchmarks.server_load [--submissions 100000] [--clients 50] [--uploads 1000]
+    python -m benchmarks.server_load [--submissions 100000] [--users 2000] [--clients 50]
 
 Each client sends its next request as soon as it has the last reply. The server's worker is running
 the uploads meanwhile, as it would be.
 """
 
 import contextlib
+import functools
 import http.client
 import itertools
 import json
@@ -17,8 +18,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import httpx
 
 from benchmarks.board_speed import arguments, fill
 from kernelcup.board.database import FILE_NAME
@@ -28,6 +33,7 @@ from kernelcup.server.queue import Queue
 from kernelcup.server.schema import open_store
 
 _READS = ("/api/v1/boards/eigh", "/problems/eigh/board", "/api/v1/boards/eigh?all=true&offset=5000")
+_SINGLE_READS = ("/standings", "/api/v1/standings", "/admin/submissions?status=wrong")
 _FORM = '--b\r\nContent-Disposition: form-data; name="file"; filename="a.py"\r\n\r\n{}\r\n--b--\r\n'
 
 
@@ -61,9 +67,42 @@ def report(what: str, times: list[float], seconds: float) -> None:
     print(f"{what}: {len(times) / seconds:.0f} a second, p50 {p50:.0f} ms, p95 {p95:.0f} ms")
 
 
-def load(home: Path, clients: int, uploads: int, seconds: float) -> None:
+def time_singly(what: str, action: Callable[[], object]) -> None:
+    times = timeit.repeat(action, number=1, repeat=7)
+    print(f"{what}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s")
+
+
+def time_standings(port: int, token: str, environment: dict[str, str]) -> None:
+    """Nothing here is cached."""
+    for form in ("csv", "table"):
+        command = [sys.executable, "-m", "kernelcup", "standings", "--format", form]
+        run = functools.partial(subprocess.check_output, command, env=environment)
+        time_singly(f"standings --format {form}", run)
+    with httpx.Client(
+        base_url=f"http://127.0.0.1:{port}",
+        headers={"Authorization": f"Bearer {token}"},
+        cookies={"kernelcup_token": token},
+        trust_env=False,
+    ) as client:
+        for path in _SINGLE_READS:
+            client.get(path).raise_for_status()
+            time_singly(path, functools.partial(client.get, path))
+
+
+def enrol(store: Store, users: int) -> list[str]:
+    """Gives the made-up users accounts and their entries finished jobs. Returns the tokens."""
+    with store.database.write() as db:
+        db.execute(
+            """INSERT INTO jobs (submission_id, lane, gpu, mode, turn, state, created)
+               SELECT id, user, 'GPU', 'leaderboard', 0, 'done', submitted FROM submissions"""
+        )
+        return [Accounts(store.database).add_user(f"user{n}") for n in range(users)]
+
+
+def load(home: Path, users: int, clients: int, uploads: int, seconds: float) -> None:
     store = open_store(home)
-    tokens = [Accounts(store.database).add_user(f"client{n}") for n in range(clients)]
+    tokens = enrol(store, users)[:clients]
+    admin_token = Accounts(store.database).add_user("organiser", is_admin=True)
     (home / "competition.yml").write_text("{hourly_limit: 0, problems: [{directory: eigh}]}")
     command = [sys.executable, "-m", "kernelcup", "serve", "--port", "0", "--gpu", "GPU"]
     command += ["--allow-weak-sandbox", "--competition", str(home / "competition.yml")]
@@ -81,6 +120,7 @@ def load(home: Path, clients: int, uploads: int, seconds: float) -> None:
                 return list(itertools.chain.from_iterable(each))
 
             read_boards(port, 0.1)  # Until it is up.
+            time_standings(port, admin_token, environment)
             report("board reads, idle worker", reads(), seconds)
             start = time.perf_counter()
             batches = pool.map(lambda token: upload(port, token, uploads // clients), tokens)
@@ -109,7 +149,7 @@ def main() -> None:
         fill(wanted.home or Path(scratch), wanted.submissions, wanted.users)
         if wanted.home:
             Store(wanted.home).database.backup(Path(scratch) / FILE_NAME)
-        load(Path(scratch), wanted.clients, wanted.uploads, wanted.seconds)
+        load(Path(scratch), wanted.users, wanted.clients, wanted.uploads, wanted.seconds)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from kernelcup.board import sheets
 from kernelcup.board.database import default_home
 from kernelcup.board.store import Store
 from kernelcup.cli.arguments import JsonFlag
+from kernelcup.cli.board_arguments import CompetitionFlag
 from kernelcup.cli.board_tables import cell, new_table, note
-from kernelcup.cli.serve import CompetitionFlag
 from kernelcup.cli.terminal import console, print_json
 from kernelcup.errors import UsageError
 from kernelcup.files import replacing

@@ -28,6 +28,12 @@ ServerFlag = Annotated[
 TokenFlag = Annotated[
     str | None, typer.Option("--token", envvar="KERNELCUP_TOKEN", help="Your token on the server.")
 ]
+CompetitionFlag = Annotated[
+    Path | None,
+    typer.Option(
+        "--competition", metavar="FILE", help="Default: the one last served, or the built-in."
+    ),
+]
 RecordsFlag = Annotated[
     bool, typer.Option("--records", help="Read the shipped H100 records, not the store.")
 ]

@@ -2,13 +2,13 @@
 
 import contextlib
 import logging
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kernelcup.board.database import default_home
 from kernelcup.cli import arguments, hints
+from kernelcup.cli.board_arguments import CompetitionFlag
 from kernelcup.cli.board_tables import cell
 from kernelcup.cli.terminal import console
 from kernelcup.judge import Limits, Options, Sampling
@@ -18,12 +18,6 @@ from kernelcup.server.organiser import notices
 from kernelcup.server.schema import open_store
 from kernelcup.server.workers import LocalWorkers, Workers
 
-CompetitionFlag = Annotated[
-    Path | None,
-    typer.Option(
-        "--competition", metavar="FILE", help="Default: the one last served, or the built-in."
-    ),
-]
 DevicesFlag = Annotated[str, typer.Option("--device", help="auto (every GPU), cpu or cuda:N.")]
 GpuFlag = Annotated[
     str | None,

@@ -5,14 +5,15 @@ import sys
 from typing import Annotated
 
 import typer
+from rich.cells import cell_len
 
 from kernelcup import records
 from kernelcup.board import sheets
 from kernelcup.board.database import default_home
+from kernelcup.board.names import one_line
 from kernelcup.cli import board_arguments as flags
 from kernelcup.cli.arguments import JsonFlag
-from kernelcup.cli.board_tables import cell, new_table
-from kernelcup.cli.serve import CompetitionFlag
+from kernelcup.cli.board_tables import cell
 from kernelcup.cli.terminal import console, print_json
 from kernelcup.errors import UsageError
 from kernelcup.server import served, standings
@@ -27,7 +28,7 @@ class Format(enum.StrEnum):
 
 def command(
     form: Annotated[Format, typer.Option("--format", "-f", case_sensitive=False)] = Format.TABLE,
-    competition: CompetitionFlag = None,
+    competition: flags.CompetitionFlag = None,
     server: flags.ServerFlag = None,
     token: flags.TokenFlag = None,
     as_json: JsonFlag = False,
@@ -55,11 +56,18 @@ def command(
 
 
 def _print_table(found: standings.OverallStandings) -> None:
-    teams = ["team"] if any(row.team for row in found.rows) else []
-    table = new_table(">#", "name", *teams, *(f">{name}" for name in found.problems), ">total")
+    """Padded here, since rich would take over a second to lay out 2,000 rows."""
+    rows = [["#", "name", "team" * any(row.team for row in found.rows), *found.problems, "total"]]
     for row in found.rows:
         awards = map(row.awards.get, found.problems)
         points = [standings.format_points(award.points) if award else "-" for award in awards]
-        words = [str(row.place or "-"), row.name, *([row.team] if teams else []), *points]
-        table.add_row(*map(cell, words), cell(standings.format_points(row.total), "bold"))
-    console().print(table)
+        total = standings.format_points(row.total)
+        rows.append([*map(one_line, (str(row.place or "-"), row.name, row.team, *points, total))])
+    columns = []
+    for index, texts in enumerate(zip(*rows, strict=True)):
+        if width := max(map(cell_len, texts)):
+            pad = str.ljust if index in (1, 2) else str.rjust
+            columns.append([pad(text, width + len(text) - cell_len(text)) for text in texts])
+    header, *lines = map("  ".join, zip(*columns, strict=True))
+    console().print(cell(header, "bold"), soft_wrap=True)
+    print("─" * cell_len(header), *lines, sep="\n")
