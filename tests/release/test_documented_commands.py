@@ -40,7 +40,7 @@ def files_for(page):
             names = ("vectoradd/task.yml", "vectoradd/reference.py", "vectoradd/submission.py")
             return dict(zip(names, blocks(page, "yaml") + blocks(page, "python"), strict=True))
         case "hosting.md":
-            return {"mine.py": starter, "cup.yml": blocks(page, "yaml")[0]}
+            return {"cup.yml": blocks(page, "yaml")[0], "class.csv": blocks(page, "csv")[0]}
         case "tools.md":
             return {"tiled.py": blocks(page, "python")[0] + LAUNCH}
         case "automation.md":
