@@ -1,6 +1,5 @@
 """`kernelcup admin …`: run on the server's machine, whether or not the server is running."""
 
-import itertools
 import os
 import pwd
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import Annotated
 import typer
 
 from kernelcup import records
-from kernelcup.board import sheets
 from kernelcup.board.database import default_home
 from kernelcup.board.store import Store
 from kernelcup.cli.arguments import JsonFlag
@@ -17,13 +15,12 @@ from kernelcup.cli.board_arguments import CompetitionFlag
 from kernelcup.cli.board_tables import cell, new_table, note
 from kernelcup.cli.terminal import console, print_json
 from kernelcup.errors import UsageError
-from kernelcup.files import replacing
 from kernelcup.server import audit_log, served, similarity
 from kernelcup.server.accounts import Accounts
 from kernelcup.server.competition import Competition
 from kernelcup.server.extensions import Extensions
 from kernelcup.server.organiser import Organiser
-from kernelcup.server.roster import read_roster
+from kernelcup.server.roster import read_roster, unused_tokens_path
 from kernelcup.server.schema import existing_store, open_store
 from kernelcup.units import format_moment
 
@@ -91,29 +88,16 @@ def import_users(
     ] = None,
 ) -> None:
     """Add those of a roster who are new, and write a sheet of their tokens."""
-    suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
-    beside = (file.parent / f"{file.stem}-tokens{suffix}.csv" for suffix in suffixes)
-    output = output or next(path for path in beside if not os.path.lexists(path))
+    output = output or unused_tokens_path(file)
     try:
         roster = read_roster(file)
-        with _organiser(may_create_store=True).importing(roster) as imported:
-            if imported.sheet:
-                _write_tokens(
-                    output, ["name", "team", *roster.other_columns, "token"], imported.sheet
-                )
+        added, notes = _organiser(may_create_store=True).import_users(roster, output)
     except UsageError as error:
         raise UsageError(f"{file}: {error}. Nobody was added") from None
-    for text in imported.notes:
+    for text in notes:
         _remark(text)
-    where = f" Their tokens are in {output}, and nowhere else." if imported.sheet else ""
-    _remark(f"Added {len(imported.sheet)} of {len(roster.people)} to {default_home()}.{where}")
-
-
-def _write_tokens(path: Path, columns: list[str], rows: list[list[str]]) -> None:
-    if path.is_file() and path.stat().st_size:
-        raise UsageError(f"{path} exists, and tokens in it could not be recovered")
-    with replacing(path, private=True) as out:
-        sheets.write_delimited(columns, rows, out, ",")
+    where = f" Their tokens are in {output}, and nowhere else." if added else ""
+    _remark(f"Added {added} of {len(roster.people)} to {default_home()}.{where}")
 
 
 @app.command()

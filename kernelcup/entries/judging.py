@@ -31,6 +31,7 @@ class Judged:
     candidate: Candidate
     result: Result
     sitting: str
+    """An id that files share if they were timed together, with their calls interleaved."""
     library: dict[str, bytes]
 
 

@@ -77,8 +77,10 @@ class JobService:
     def _task(self, job: Job) -> Task:
         entry = self._store.entry(job.entry_id)
         problem, is_organisers = self._problem(entry.problem), names.is_reserved(entry.user)
-        allowed = self._competition.allow_kernels or is_organisers
-        options = dataclasses.replace(self._options, mode=_mode(job), hide_kernels=not allowed)
+        may_use_kernels = self._competition.allow_kernels or is_organisers
+        options = dataclasses.replace(
+            self._options, mode=_mode(job), hide_kernels=not may_use_kernels
+        )
         submission = self._store.submission(entry)
         # One at a time now, so that the page of similar entries need not read thousands at once.
         similarity.remember(self._store, {entry.id: similarity.fingerprint(submission)})

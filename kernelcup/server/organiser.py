@@ -3,10 +3,9 @@
 Each action is one transaction, together with its line in the audit log.
 """
 
-import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
 from kernelcup.board import names, ranking
 from kernelcup.board.store import Store
@@ -18,18 +17,10 @@ from kernelcup.server.competition import Competition, HostedProblem
 from kernelcup.server.dates import has_passed, in_words, parse_moment
 from kernelcup.server.extensions import Extensions
 from kernelcup.server.queue import Queue
-from kernelcup.server.roster import Roster
+from kernelcup.server.roster import Roster, write_tokens
 
 _REMOVED = "its author has left the competition"
 _MAX_REASON = 500
-
-
-@dataclass(frozen=True)
-class Imported:
-    sheet: list[list[str]]
-    """For each new user: name, team, the roster's other cells, and token."""
-    notes: list[str]
-    """Where the roster disagrees with an account, which was left as it is."""
 
 
 class Organiser:
@@ -48,23 +39,24 @@ class Organiser:
             self.record("add-user", f"Added {user.name}{role}.")
         return token
 
-    @contextlib.contextmanager
-    def importing(self, roster: Roster) -> Iterator[Imported]:
-        """Adds the new people, unless the block raises: their tokens would be lost."""
-        imported = Imported([], [])
+    def import_users(self, roster: Roster, tokens_path: Path) -> tuple[int, list[str]]:
+        """Returns how many were new, and where the roster disagrees with an existing account."""
+        rows, notes = [], []
         with self._write():
             for person in roster.people:
                 if isinstance(user := self._accounts.find(person.name), User):
                     if note := _disagreement(user, person.team):
-                        imported.notes.append(f"row {person.row}: {note}")
+                        notes.append(f"row {person.row}: {note}")
                     continue
                 try:
                     token = self.add_user(person.name, team=person.team)
                 except UsageError as error:
                     raise UsageError(f"row {person.row}: {error}") from None
                 user = self._accounts.user(person.name)
-                imported.sheet.append([user.name, user.team, *person.others, token])
-            yield imported
+                rows.append([user.name, user.team, *person.others, token])
+            if rows:  # Before the commit: if the tokens cannot be written, nobody is added.
+                write_tokens(tokens_path, ["name", "team", *roster.other_columns, "token"], rows)
+        return len(rows), notes
 
     def new_token(self, name: str) -> str:
         with self._write():
@@ -165,7 +157,7 @@ class Organiser:
                     if each not in due
                 ]
                 if count := sum(map(self._queue.rejudge, outdated)):
-                    self._queue.undo_final(hosted.name)
+                    self._queue.void_final_rejudge(hosted.name)
                 due, queued = due + outdated, queued + count
             return self.record("rejudge", f"Queued {queued} of {len(due)} in {competition.name}.")
 

@@ -53,7 +53,7 @@ class Queue:
         *,
         is_final: bool = False,
     ) -> None:
-        """With no uploader it is the organisers' job."""
+        """With no uploader it is the organisers' job. `is_final` is for the final rejudge."""
         values = {"id": entry_id, "gpu": gpu, "mode": mode, "now": timestamp(), "final": is_final}
         values |= {"owner": uploader.entrant if uploader else "", "by": uploader and uploader.id}
         with self._database.write() as db:
@@ -84,7 +84,7 @@ class Queue:
             self.add(entry_id, gpu, is_final=is_final)
         return True
 
-    def undo_final(self, problem: str, owner: str | None = None) -> None:
+    def void_final_rejudge(self, problem: str, owner: str | None = None) -> None:
         """For when the entries that the final rejudge took may no longer be the best."""
         with self._database.write() as db:
             db.execute(
@@ -94,7 +94,7 @@ class Queue:
                 (problem, owner),
             )
 
-    def has_finals(self, problem: str) -> bool:
+    def has_final_rejudge(self, problem: str) -> bool:
         with self._database.read() as db:
             query = f"{_WITH_SUBMISSION} WHERE is_final AND problem = ? LIMIT 1"
             return bool(db.execute(query, (problem,)).fetchone())

@@ -1,14 +1,17 @@
-"""A roster, as a spreadsheet saves it: a `name` column, perhaps a `team` column, and any others."""
+"""Reading a roster as a spreadsheet saves it, and writing the sheet of its tokens."""
 
 import contextlib
 import csv
 import io
+import itertools
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernelcup.board import names
+from kernelcup.board import names, sheets
 from kernelcup.errors import UsageError
+from kernelcup.files import replacing
 
 _MAX_BYTES = 5_000_000
 _MAX_PEOPLE = 20_000
@@ -41,6 +44,19 @@ def read_roster(path: Path) -> Roster:
         raise UsageError(error.strerror) from None
     except UnicodeDecodeError:
         raise UsageError('it is not UTF-8 text; save it as "CSV UTF-8"') from None
+
+
+def unused_tokens_path(roster: Path) -> Path:
+    suffixes = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+    beside = (roster.parent / f"{roster.stem}-tokens{suffix}.csv" for suffix in suffixes)
+    return next(path for path in beside if not os.path.lexists(path))
+
+
+def write_tokens(path: Path, columns: list[str], rows: list[list[str]]) -> None:
+    if path.is_file() and path.stat().st_size:
+        raise UsageError(f"{path} exists, and tokens in it could not be recovered")
+    with replacing(path, private=True) as out:
+        sheets.write_delimited(columns, rows, out, ",")
 
 
 def _parse(text: str) -> Roster:

@@ -163,7 +163,7 @@ def _warnings(store: Store, hosted: HostedProblem, awards: Sequence[Award]) -> I
         outdated := selection.outdated(store, hosted.problem)
     ):
         yield f"{name}: outdated entries ({len(outdated)}) earn nothing until they are rejudged"
-    if (due := sum(not award.is_final for award in awards)) and queue.has_finals(name):
+    if (due := sum(not award.is_final for award in awards)) and queue.has_final_rejudge(name):
         yield f"{name}: the final rejudge has yet to run {due} of the {len(awards)} best entries"
     elif has_passed(hosted.deadline) and (waiting := queue.unfinished(name)):
         yield f"{name}: ranked runs ({len(waiting)}) are still in the queue"

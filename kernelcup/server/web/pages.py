@@ -184,7 +184,7 @@ def upload(
         )
     if named:  # Only a problem's own form offers its GPUs.
         page.on_error(problem=named.name, gpu=gpu, mode=mode)
-    job = uploads.accept(service, user, sent, problem, gpu, mode, merge_repeats=True)
+    job = uploads.accept(service, user, sent, problem, gpu, mode, deduplicate=True)
     return _signed_in(page, f"/submissions/{job.id}", token)
 
 

@@ -46,11 +46,11 @@ def accept(
     gpu: str | None,
     mode: str,
     *,
-    merge_repeats: bool = False,
+    deduplicate: bool = False,
 ) -> JobStatus:
     """Where `problem` or `gpu` is missing, the file's `#!POPCORN` lines decide.
 
-    With `merge_repeats`, the same upload again within seconds gets the first one's job.
+    With `deduplicate`, the same upload again within seconds gets the first one's job.
     """
     if (mode := mode.lower()) not in MODES:
         raise UsageError(f"unknown mode {mode[:80]!r}; there are: {', '.join(MODES)}")
@@ -62,13 +62,13 @@ def accept(
     with store.database.write():
         # Read again under the lock, or a rename at this moment would leave the entry to nobody.
         user = service.accounts.by_id(user.id)
-        if merge_repeats and (job := _just_sent(service, user, submission, hosted, gpu, mode)):
+        if deduplicate and (job := _duplicate(service, user, submission, hosted, gpu, mode)):
             return job
-        _check_rate(service, user)
+        _check_rate_limit(service, user)
         entry_id = store.add_submission(hosted.problem, user.entrant, submission)
         queue.add(entry_id, gpu, mode, user)
         if mode == Mode.LEADERBOARD:
-            queue.undo_final(hosted.name, user.entrant)
+            queue.void_final_rejudge(hosted.name, user.entrant)
         job = queue.status(entry_id)
     assert job
     return job
@@ -105,7 +105,7 @@ def _chosen_gpu(service: CompetitionService, hosted: HostedProblem, wanted: str 
     return matching[0]
 
 
-def _just_sent(
+def _duplicate(
     service: CompetitionService,
     user: User,
     submission: Submission,
@@ -126,7 +126,7 @@ def _just_sent(
     return None
 
 
-def _check_rate(service: CompetitionService, user: User) -> None:
+def _check_rate_limit(service: CompetitionService, user: User) -> None:
     limit = service.competition.hourly_limit
     if not (limit and (oldest := service.queue.nth_newest(user.entrant, limit))):
         return
