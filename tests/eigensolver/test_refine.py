@@ -35,6 +35,12 @@ def test_hard_matrices_converge(kernel_device, monkeypatch):
     assert (values.diff() >= 0).all()
 
 
+def test_close_eigenvalues_far_from_zero_converge(kernel_device):
+    """The rounding errors of XᵀAX would keep turning their vectors."""
+    a = HARD["weakly_coupled_ones"](512)[None].to(kernel_device)
+    assert torch.maximum(*frobenius_errors(a, *refine.solve(a, torch.linalg.eigh, never))) < 20
+
+
 def test_nan_spoils_only_its_own_matrix(kernel_device):
     a = covariances(4, 20, torch.float64, kernel_device)
     a[0, 5, 2], a[3, 7, 7] = torch.nan, torch.inf

@@ -32,9 +32,12 @@ def solve(a: Tensor, in_fp32: Solver, fallback: Solver) -> tuple[Tensor, Tensor]
     """(L, Q) from the lower triangles of fp64 `a`. `fallback` gets those that don't converge."""
     scaled, scales = _scaled(a)
     norms = torch.linalg.matrix_norm(scaled)
-    rows = in_fp32(scaled.float())[1].mT.to(a.dtype, memory_format=torch.contiguous_format)
+    values, vectors = in_fp32(scaled.float())
+    values = values.to(a.dtype, memory_format=torch.contiguous_format)
+    rows = vectors.mT.to(a.dtype, memory_format=torch.contiguous_format)
+    del vectors
     for _ in range(MAX_STEPS):
-        values, rows, done = _step(scaled, norms, rows, in_fp32)
+        values, rows, done = _step(scaled, norms, values, rows, in_fp32)
         if done.all():
             break
     del scaled
@@ -55,16 +58,25 @@ def _scaled(a: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _step(
-    a: Tensor, norms: Tensor, rows: Tensor, in_fp32: Solver
+    a: Tensor, norms: Tensor, shifts: Tensor, rows: Tensor, in_fp32: Solver
 ) -> tuple[Tensor, Tensor, NDArray[np.bool_]]:
-    """The eigenvalues, better vectors in rows, and which matrices need no further step."""
+    """Better eigenvalues than `shifts`, better vectors in rows, and which matrices are done."""
     batch, n, _ = a.shape
-    couplings, gram = rows @ a @ rows.mT, rows @ rows.mT
-    values = (couplings.diagonal(0, 1, 2) / gram.diagonal(0, 1, 2)).contiguous()
+    # The residuals are small, so this product rounds far less than XᵀAX would.
+    couplings = (rows @ a).addcmul_(rows, shifts[..., None], value=-1) @ rows.mT
+    gram = rows @ rows.mT
+    values = shifts.addcdiv(couplings.diagonal(0, 1, 2), gram.diagonal(0, 1, 2))
     first, errors = a.new_empty(batch, n, dtype=torch.int32), a.new_empty(batch, n, 2)
     measured = (couplings, gram, values, norms)
     _kernel("couplings").launch(
-        -(-batch * n // _WARPS), 32 * _WARPS, *measured, first, errors, np.int64(batch * n), n
+        -(-batch * n // _WARPS),
+        32 * _WARPS,
+        *measured,
+        shifts,
+        first,
+        errors,
+        np.int64(batch * n),
+        n,
     )
     left, defect = errors.sum(1).unbind(1)
     settled = left <= (TOLERANCE * norms) ** 2

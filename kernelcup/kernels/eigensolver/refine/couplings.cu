@@ -8,10 +8,11 @@
 
 constexpr int WARPS = 8;
 
-//   s       in, out  [batch, n, n]: S on entry. On exit, C is below the diagonal.
+//   s       in, out  [batch, n, n]: S − diag(shifts)·G on entry. On exit, C is below the diagonal.
 //   gram    in       [batch, n, n]: G
 //   values  in       [batch, n]: λ, the Rayleigh quotients
 //   norms   in       [batch]: ‖A‖ in the Frobenius norm
+//   shifts  in       [batch, n]
 //   first   out      [batch, n]: the first vector whose angle with this one is over LARGE_ANGLE, or
 //                    this one
 //   errors  out      [batch, n, 2]: the row's sums of squares of the couplings that a last step
@@ -19,7 +20,8 @@ constexpr int WARPS = 8;
 extern "C" __global__ void __launch_bounds__(32 * WARPS)
     couplings(double* __restrict__ s, const double* __restrict__ gram,
               const double* __restrict__ values, const double* __restrict__ norms,
-              int* __restrict__ first, double* __restrict__ errors, int64_t rows, int n) {
+              const double* __restrict__ shifts, int* __restrict__ first,
+              double* __restrict__ errors, int64_t rows, int n) {
   const int64_t row = int64_t(blockIdx.x) * WARPS + threadIdx.x / 32;
   if (row >= rows) return;
   const int i = row % n, lane = threadIdx.x % 32;
@@ -29,7 +31,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
   int linked = i;
 #pragma unroll 4
   for (int j = lane; j < i; j += 32) {
-    const double coupling = s[j] - gram[j] * (values[i] + values[j]) / 2;
+    const double coupling = s[j] + gram[j] * (shifts[row] - (values[i] + values[j]) / 2);
     s[j] = coupling;
     defect += 2 * gram[j] * gram[j];
     if (angles.is_noise(coupling, values[i], values[j])) continue;

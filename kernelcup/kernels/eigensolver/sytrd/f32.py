@@ -1,5 +1,6 @@
 """Launches sytrd in fp32: grid_f32.cu, cluster_f32.cu from 1024 columns, block_f32.cu from 192."""
 
+import functools
 from pathlib import Path
 
 from torch import Tensor
@@ -25,6 +26,7 @@ _BLOCK_FRAMES = (112, BLOCK_ORDER)  # An SM holds two of the first.
 _SIDES = {1: 6, 2: 8, 4: 12, 8: 16}
 
 
+@functools.cache
 def largest_order(gpu: Gpu) -> int:
     side = _SIDES[largest_cluster(_SIDES, gpu)]
     return min(LARGEST_ORDER, _TILE * max(side, _MOST_OWNED * min(gpu.sm_count, _tiles(side))))
