@@ -78,12 +78,22 @@ def _stop(number: int, frame: Any) -> None:
     raise KeyboardInterrupt
 
 
+def _stop_again(unraisable: Any) -> None:
+    """A finalizer swallows what is raised in it, and `_stop` may have struck in one."""
+    if unraisable.exc_type is not KeyboardInterrupt:
+        return sys.__unraisablehook__(unraisable)
+    signal.signal(signal.SIGALRM, _stop)
+    signal.setitimer(signal.ITIMER_REAL, 0.01)
+    return None
+
+
 def main() -> None:
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     connection, sandbox = Connection(int(sys.argv[1])), sys.argv[2]
     os.set_inheritable(connection.fileno(), False)
     code = _RESTART
     signal.signal(signal.SIGTERM, _stop)
+    sys.unraisablehook = _stop_again
     try:
         if sandbox:  # First, so that the two import torch side by side.
             launcher.fork_server(sandbox != Sandbox.OFF, {})

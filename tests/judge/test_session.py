@@ -81,7 +81,25 @@ def test_one_problems_settings_or_death_do_not_reach_the_next(run, make_problem)
     assert run(RIGHT).passed
 
 
+STOPPED_IN_A_FINALIZER = """
+    import os, signal, time, weakref
+
+    def generate_input(n, seed):
+        weakref.finalize(set(), lambda: os.kill(os.getpid(), signal.SIGTERM) or time.sleep(1))
+        time.sleep(30)
+
+    def check_implementation(data, output):
+        return ""
+"""
+
+
+def test_a_judge_stops_even_if_told_so_in_a_finalizer(run, make_problem):
+    problem = load_problem(make_problem("tests: [{n: 1}]", STOPPED_IN_A_FINALIZER))
+    with pytest.raises(ProblemError, match="died, with exit code 0"):
+        run(RIGHT, problem=problem)
+
+
 @pytest.mark.gpu
 def test_a_spoiled_context_costs_one_result(run):
-    assert "CUDA" in run("def custom_kernel(x): return x[x.long() + 10**9].item()").message
+    assert "CUDA" in run("def custom_kernel(x): return x[x.long() + 10**9].sum().item()").message
     assert run(RIGHT).passed
