@@ -87,7 +87,9 @@ def _checked(answer: list[Tensor]) -> list[Tensor]:
     return answer
 
 
-@torch.library.custom_op("kernelcup::check_eigh", mutates_args=(), tags=torch.Tag.cudagraph_unsafe)
+@torch.library.custom_op(
+    "kernelcup::check_eigh", mutates_args=(), tags=[torch.Tag.cudagraph_unsafe]
+)
 def _check_operator(answer: list[Tensor]) -> list[Tensor]:
     """The answer passes through it, or the compiler would drop the check as dead code."""
     _raise_for_nan(answer[0])

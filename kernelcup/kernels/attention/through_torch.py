@@ -14,6 +14,7 @@ from torch.nn.attention import SDPBackend
 
 from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.attention.call import Call, Launcher
+from kernelcup.kernels.dispatch import transforms_active
 
 MAX_BATCH = 65_535  # flash and cuDNN put the batch on a 16-bit grid axis
 MAX_MASK_ELEMENTS = 2**31 - 1  # the memory-efficient backward pass has 32-bit offsets into a mask
@@ -26,6 +27,8 @@ def prepare(call: Call, gpu: Gpu | None = None, config: None = None) -> Launcher
     """The launcher gives a contiguous result that autograd can differentiate."""
     if call.q.numel() == 0 or call.k.numel() == 0:
         return _zeros
+    if call.q.is_cuda and any(map(_is_misaligned, call[:3])):
+        return _on_copies
     attend = _unmasked if call.mask is None and call.kv_lengths is None else _masked
     batch, q_len = call.q.shape[:2]
     size = MAX_BATCH
@@ -36,6 +39,19 @@ def prepare(call: Call, gpu: Gpu | None = None, config: None = None) -> Launcher
         return attend
     parts = [slice(first, first + size) for first in range(0, batch, size)]
     return lambda call: torch.cat([attend(call.elements(part)) for part in parts])
+
+
+def _is_misaligned(x: Tensor) -> bool:
+    """torch hands cuDNN rows that lie off a 16-byte boundary, and gets wrong results."""
+    size = x.element_size()
+    start = size * x.storage_offset() if transforms_active() else x.data_ptr()
+    strides = () if x.is_contiguous() else x.stride()[:3]
+    return start % 16 != 0 or any(size * stride % 16 for stride in strides)
+
+
+def _on_copies(call: Call) -> Tensor:
+    q, k, v = (x.clone(memory_format=torch.contiguous_format) for x in call[:3])
+    return prepare(call := call._replace(q=q, k=k, v=v))(call)
 
 
 def _zeros(call: Call) -> Tensor:
@@ -128,7 +144,7 @@ def _without_cudnn(
     # (pytorch/pytorch#191937).
     if group > 1:
         k, v = (x.repeat_interleave(group, dim=1) for x in (k, v))
-    q, k, v = map(_aligned, (q, k, v))
+    q, k, v = (x.contiguous() if 0 in x.stride() else x for x in (q, k, v))
     bias = None
     if visible is not None:
         padded = q.new_zeros(*visible.shape[:3], kv_len + -kv_len % _BIAS_ALIGNMENT)
@@ -137,11 +153,3 @@ def _without_cudnn(
         efficient = torch._scaled_dot_product_efficient_attention
         return efficient(q, k, v, bias, needs_grad, p, causal, scale=scale)[0]
     return torch._scaled_dot_product_attention_math(q, k, v, bias, p, causal, scale=scale)[0]
-
-
-def _aligned(x: Tensor) -> Tensor:
-    """With rows of its own, each on a 16-byte boundary if the head size allows."""
-    batch, head, row, _ = strides = x.stride()
-    if 0 in strides or (x.storage_offset() | batch | head | row) * x.element_size() % 16:
-        return x.clone(memory_format=torch.contiguous_format)
-    return x
