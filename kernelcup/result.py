@@ -87,7 +87,7 @@ class Case:
     median_s: float | None = None
     std_s: float | None = None
     slack_s: float | None = None
-    """How much a submission that forged its clock could have hidden from the audit."""
+    """How far the time may lie below that of the kernels, whatever the submission did."""
     samples_s: tuple[float, ...] = ()
     """Every timed call, in order."""
     bytes_moved: int | None = None
@@ -102,7 +102,7 @@ class Case:
 
     @property
     def is_under_slack(self) -> bool:
-        """Only the runner's own clock vouches for such a time."""
+        """Under `Timer.RUNNER` only the runner's own clock vouches for such a time."""
         return bool(self.time_s and self.slack_s and self.time_s < self.slack_s)
 
 

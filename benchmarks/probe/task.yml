@@ -8,6 +8,8 @@ tests:
 
 benchmarks:
   - {operation: add, n: 64}
+  - {operation: add, n: 1024}
+  - {operation: matmul, n: 1024}
   - {operation: add, n: 2048}
   - {operation: matmul, n: 2048}
   - {operation: add, n: 8192}

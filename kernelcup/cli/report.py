@@ -8,7 +8,7 @@ from rich.text import Text
 from kernelcup import stats
 from kernelcup.cli.labels import case_table, label_cases
 from kernelcup.cli.terminal import console, plain, status_text
-from kernelcup.result import Case, Device, Kind, Result, Status
+from kernelcup.result import Case, Device, Kind, Result, Status, Timer
 from kernelcup.runner.sandbox.policy import FEATURES
 from kernelcup.spec import format_spec
 from kernelcup.units import format_compute_units, format_ratio, format_time
@@ -66,7 +66,7 @@ def _table(result: Result, rivals: Sequence[Result], kind: Kind) -> RenderableTy
         columns["gates %"] = [_gates(case, gates) for _, case in rows]
     if kind is Kind.BENCHMARK:
         shares = [roofline_share(case, result.device) for _, case in rows]
-        columns["time"] = [_time(case) for _, case in rows]
+        columns["time"] = [_time(case, result) for _, case in rows]
         columns["±"] = [_margin(case.estimate) if case.samples_s else "" for _, case in rows]
         if any(shares):
             columns["roof"] = [_percent(share) if share else "" for share in shares]
@@ -101,8 +101,8 @@ def _gates(case: Case, names: Sequence[str]) -> Text:
     )
 
 
-def _time(case: Case) -> str:
-    mark = "*" if case.is_under_slack else ""
+def _time(case: Case, result: Result) -> str:
+    mark = "*" if result.timer is Timer.RUNNER and case.is_under_slack else ""
     return mark + format_time(case.time_s) if case.time_s else ""
 
 
@@ -129,7 +129,7 @@ def _legend(result: Result, rivals: Sequence[Result]) -> Iterator[str]:
     if roofed := [case for case in result.cases if roofline_share(case, result.device)]:
         flops = f"{roofed[0].flop_bits}-bit tensor flops"
         yield f"roof: share of peak bandwidth or of peak {flops}, whichever is more"
-    if any(case.is_under_slack for case in result.cases):
+    if result.timer is Timer.RUNNER and any(case.is_under_slack for case in result.cases):
         yield "*: shorter than the audit's slack, so only the runner's own clock vouches for it"
     if rivals and result.timed_cases:
         yield "vs: speed-up over the other file; ~ marks no clear difference"

@@ -1,107 +1,108 @@
-"""Measures what a call costs on the judge's clock beyond the kernel's own time."""
+"""Turns the stopwatch's readings into times, by what empty calls take.
+
+All of it is measured before the submission is imported, so nothing that a submission does can raise
+what is subtracted from its time.
+"""
 
 import statistics
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+import time
+from collections.abc import Sequence
 
 import torch
 
-from kernelcup.judge.audit import Sample
+from kernelcup import stats
 from kernelcup.judge.contestant import Call, Contestant
-from kernelcup.runner import layout
+from kernelcup.judge.samples import Sample
+from kernelcup.judge.stopwatch import Reading
+from kernelcup.runner.signals import Turn
 
-Pieces = tuple[tuple[str, int], ...]
-"""The space and size of each tensor in an input or an output."""
-
-_FEW_TENSORS, _MANY_TENSORS = 4, 128
-_LARGE_BYTES = {"cuda": 256 << 20, "cpu": 4 << 20}
-_ROUNDS = 7
-_NOISE_ROUNDS = 25
-# On a busy CPU most rehearsals may wait for a core, and a cheat could use what that would allow.
-_TYPICAL: dict[str, Callable[[Iterable[float]], float]] = {"cuda": statistics.median, "cpu": min}
-# What the runner's own events and first kernel take of its turn, outside its claim.
-_TIMING_ITSELF_S = 8e-6
-# Work on the host is allowed this multiple of what was measured, as a host's speed varies.
-_HOST_LEEWAY = 1.5
-
-
-class _Rehearsal(NamedTuple):
-    inputs: Pieces
-    outputs: Pieces
+_EMPTY_CALLS = {"cuda": 64, "cpu": 8}
+# A kernel of this many cycles must read within the tolerance, or SHORT turns are not used.
+_KNOWN_CYCLES, _KNOWN_CALLS, _KNOWN_TOLERANCE_S = 40_000, 12, 2e-6
+# A context switch slows by this power of the SM's clock. Measured on an H100, from 1455 to
+# 1995 MHz; half of any such correction is counted as slack.
+_SWITCH_EXPONENT = 0.75
+_THROTTLED_BELOW = 0.98
+# For the judge to take an output from a GPU. No kernel runs unseen meanwhile; the allowance only
+# bounds what a host and the copy engines can get done.
+_COLLECTING_S, _PER_TENSOR_S = 1e-3, 50e-6
+_COLLECTING_BYTES_PER_S = {"cuda": 200e9, "cpu": 1e9}
+# For a host to queue a call in advance, beyond the time that the call then takes on the GPU.
+_QUEUEING_S = 1e-3
 
 
-class Calibration:
-    """The cost of each case's input is measured as it is. The output is known only once the
-    submission has run, so its cost is measured per tensor and per byte."""
+class HostCalibration:
+    """Nothing but the judge's own copies is subtracted: a host can work during all of a turn."""
 
-    def __init__(self, contestant: Contestant, device_type: str, inputs: Sequence[Pieces]) -> None:
-        self._contestant = contestant
-        on_gpu = device_type == "cuda"
-        small = ((device_type, layout.ALIGNMENT),)
-        self._cases = [_Rehearsal(pieces, small) for pieces in inputs]
-        one = _Rehearsal(small, small)
-        many = one._replace(outputs=small * _MANY_TENSORS)
-        large = {s: one._replace(outputs=((s, _LARGE_BYTES[s]),)) for s in {"cpu", device_type}}
-        calls = self._rehearse([*self._cases, one, many, *large.values()], _ROUNDS)
+    def __init__(self, contestant: Contestant) -> None:
+        calls = [contestant.rehearse(Turn.HOST) for _ in range(_EMPTY_CALLS["cpu"])]
+        self._floor_s = min(call.reading.turn_s + call.reading.collecting_s for call in calls)
+        self._per_byte_s = _copy_s_per_byte()
 
-        def typical(rehearsal: _Rehearsal, measure: Callable[[Call], float]) -> float:
-            return _TYPICAL[device_type](map(measure, calls[rehearsal]))
+    def sample(self, call: Call) -> Sample:
+        reading = call.reading
+        copies_s = min(reading.writing_s, self._per_byte_s * sum(call.input_bytes.values()))
+        copies_s += min(reading.collecting_s, self._per_byte_s * sum(call.output_bytes.values()))
+        whole_s = reading.writing_s + reading.turn_s + reading.collecting_s
+        return Sample(max(whole_s - copies_s, self._floor_s), slack_s=copies_s + self._floor_s)
 
-        def beyond_one(rehearsal: _Rehearsal) -> float:
-            return max(typical(rehearsal, _after_writing_s) - typical(one, _after_writing_s), 0)
 
-        self._writing_s = [typical(case, lambda call: call.spans.writing_s) for case in self._cases]
-        self._collecting_s = typical(one, lambda call: call.spans.collecting_s)
-        self._switches_s = typical(one, lambda call: call.spans.turn_s - call.claimed_s)
-        self._per_tensor_s = beyond_one(many) / (_MANY_TENSORS - _FEW_TENSORS)
-        self._per_byte_s = {s: beyond_one(large[s]) / _LARGE_BYTES[s] for s in large}
-        # A kernel that breaks into the judge's own work costs both switches again, so a delay of
-        # half as much hides nothing.
-        self._harmless_s = self._switches_s / 2 if on_gpu else 0.0
-        # Where only a host is at work, nothing keeps a rewritten runner from working too.
-        self._unguarded_s = [
-            _TIMING_ITSELF_S + self._per_byte_s["cpu"] * sum(n for s, n in pieces if s == "cpu")
-            if on_gpu
-            else writing_s + self._switches_s + self._collecting_s
-            for pieces, writing_s in zip(inputs, self._writing_s, strict=True)
-        ]
+class GpuCalibration:
+    def __init__(self, contestant: Contestant, empty_launch_s: float) -> None:
+        self._floor_s = empty_launch_s
 
-    def sample(self, index: int, call: Call) -> Sample:
-        bytes_s = {space: self._per_byte_s[space] * n for space, n in call.output_bytes.items()}
-        tensors_s = self._per_tensor_s * max(call.output_tensors - _FEW_TENSORS, 0)
-        host_s = _HOST_LEEWAY * (tensors_s + bytes_s.get("cpu", 0))
-        delays_s = (
-            call.spans.writing_s - self._writing_s[index],
-            call.spans.collecting_s - self._collecting_s - bytes_s.get("cuda", 0),
+        def rehearse(turn: Turn, calls: int, cycles: int = 0) -> list[Reading]:
+            return [contestant.rehearse(turn, cycles).reading for _ in range(2 + calls)][2:]
+
+        empty = rehearse(Turn.SHORT, _EMPTY_CALLS["cuda"])
+        self._sm_hz = statistics.median([each.sm_hz for each in empty if each.sm_hz] or [1.0])
+        self._empty = self._typical_turn(empty)
+        known = self._typical_turn(rehearse(Turn.SHORT, _KNOWN_CALLS, _KNOWN_CYCLES))
+        self._error_s = abs(known.value - self._empty.value - _KNOWN_CYCLES / self._sm_hz)
+        self.has_short_turns = self._error_s < _KNOWN_TOLERANCE_S
+        """False where contexts do not take turns as they should, as under MPS."""
+        if not self.has_short_turns:
+            self._empty = self._typical_turn(rehearse(Turn.QUEUED, _EMPTY_CALLS["cuda"]))
+
+    @property
+    def switch_s(self) -> float:
+        return self._empty.value / 2
+
+    def sample(self, call: Call) -> Sample:
+        reading = call.reading
+        empty_s = self._empty.value * self._slowdown(reading)
+        # A turn too short for its switches leaves no credit to spend elsewhere.
+        time_s = self._floor_s + max(reading.turn_s - empty_s, 0) + reading.interrupted_s
+        allowed_s = _COLLECTING_S + _PER_TENSOR_S * call.output_tensors
+        allowed_s += sum(n / _COLLECTING_BYTES_PER_S[at] for at, n in call.output_bytes.items())
+        late_s = max(reading.collecting_s - allowed_s, 0)
+        late_s += max(reading.queueing_s - time_s - _QUEUEING_S, 0)
+        margin_s = self._empty.interval[1] - self._empty.value
+        return Sample(
+            time_s,
+            slack_s=self._error_s + margin_s + abs(empty_s - self._empty.value) / 2,
+            late_s=late_s,
+            throttled=(reading.sm_hz or self._sm_hz) < _THROTTLED_BELOW * self._sm_hz,
         )
-        # A turn too short for the switches leaves no credit to spend elsewhere.
-        seen_s = max(call.spans.turn_s - self._switches_s, 0)
-        seen_s += sum(max(delay_s - self._harmless_s, 0) for delay_s in delays_s)
-        unexplained_s = seen_s - host_s - call.claimed_s
-        return Sample(call.claimed_s, unexplained_s, self._unguarded_s[index] + host_s)
 
-    def noise_s(self, index: int) -> float:
-        """The most that empty calls now take beyond what they took at the start."""
-        (calls,) = self._rehearse([self._cases[index]], _NOISE_ROUNDS).values()
-        return max(self.sample(index, call).unexplained_s for call in calls)
+    def _slowdown(self, reading: Reading) -> float:
+        return float((self._sm_hz / (reading.sm_hz or self._sm_hz)) ** _SWITCH_EXPONENT)
 
-    def _rehearse(
-        self, rehearsals: Sequence[_Rehearsal], rounds: int
-    ) -> dict[_Rehearsal, list[Call]]:
-        """In turns, so that a burst of noise touches a few calls of each and moves no quantile."""
-        pieces = [piece for rehearsal in rehearsals for piece in rehearsal.inputs]
-        blank = {
-            space: torch.zeros(size, dtype=torch.uint8, device=space)
-            for space, size in dict(sorted(pieces)).items()  # The largest in each space.
-        }
-        calls: dict[_Rehearsal, list[Call]] = {rehearsal: [] for rehearsal in rehearsals}
-        self._contestant.begin_case()
-        for _ in range(1 + rounds):
-            for (inputs, outputs), made in calls.items():
-                packed = layout.pack_input([blank[space][:size] for space, size in inputs])
-                made.append(self._contestant.rehearse(packed, outputs))
-        return {rehearsal: made[1:] for rehearsal, made in calls.items()}
+    def _typical_turn(self, readings: Sequence[Reading]) -> stats.Estimate:
+        """Without the slowest tenth: a stall here would be credited to every call."""
+        turns = sorted(each.turn_s / self._slowdown(each) for each in readings)
+        trimmed = len(turns) // 10
+        return stats.mean(turns[trimmed : len(turns) - trimmed])
 
 
-def _after_writing_s(call: Call) -> float:
-    return call.spans.turn_s - call.claimed_s + call.spans.collecting_s
+Calibration = HostCalibration | GpuCalibration
+
+
+def _copy_s_per_byte() -> float:
+    target, source = torch.zeros(2, 8 << 20, dtype=torch.uint8).numpy()
+    spans = []
+    for _ in range(3):
+        started = time.perf_counter()
+        target[:] = source
+        spans.append(time.perf_counter() - started)
+    return min(spans) / len(source)

@@ -1,8 +1,10 @@
 """One submission in its runner, and the protocol of a single call."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +14,14 @@ from kernelcup.judge import output
 from kernelcup.judge.collector import Collector, Unreachable
 from kernelcup.judge.options import Options
 from kernelcup.judge.remote import Remote
-from kernelcup.judge.stopwatch import CpuStopwatch, GpuStopwatch, Spans
+from kernelcup.judge.stopwatch import GpuStopwatch, HostStopwatch, Reading
 from kernelcup.judge.verdict import Failure, forged
+from kernelcup.judge.watcher import Watcher
 from kernelcup.result import Status
 from kernelcup.runner import layout, memory
 from kernelcup.runner.driver import CudaError
 from kernelcup.runner.memory import Buffer
-from kernelcup.runner.signals import Signals
+from kernelcup.runner.signals import Signals, Turn
 
 # On a GPU both sides poll for this long before they sleep, which outlasts a checker or a rival's
 # call: a core that has slept launches kernels too slowly to stay ahead of the GPU. On the CPU,
@@ -32,26 +35,28 @@ Packed = tuple[bytes, layout.Parcel]
 class Call:
     output: Any
     """Over the judge's own copy, until this contestant's next call."""
-    claimed_s: float
-    """By the runner's clock."""
-    spans: Spans
-    """By the judge's."""
+    reading: Reading
+    input_bytes: dict[str, int]
     output_bytes: dict[str, int]
     output_tensors: int
 
 
 class Contestant:
-    def __init__(self, remote: Remote, options: Options, flush: torch.Tensor | None) -> None:
-        """`flush` is a buffer on the GPU, several times its L2; None on the CPU."""
+    def __init__(
+        self, remote: Remote, options: Options, device_type: str, watcher: Watcher | None = None
+    ) -> None:
+        """Without a watcher, every turn is a HOST one."""
         self.remote = remote
         self._options = options
-        self._flush = flush
-        self._device_type = "cpu" if flush is None else "cuda"
-        self._output_limit = self._max_output_bytes = int(options.limits.output_mb * 1e6)
+        self._device_type = device_type
+        self._watcher = watcher
+        self._max_output_bytes = int(options.limits.output_mb * 1e6)
         self._shared: dict[str, dict[str, Buffer]] = {"input": {}, "output": {}}
+        self._attached: list[Buffer] = []
         self._spaces = {"cpu", self._device_type}
         self._collector = Collector(self._shared)
-        self._stopwatch: CpuStopwatch | GpuStopwatch = CpuStopwatch(remote)
+        self._host_stopwatch = HostStopwatch(remote, device_type)
+        self._gpu_stopwatch: GpuStopwatch | None = None
         self._calls = 0
         self.unreachable = ""
         """Why the judge cannot read the runner's memory, if it has found that it cannot."""
@@ -59,13 +64,16 @@ class Contestant:
     def open(self) -> None:
         spin_s = self.remote.channel.spin_s = _SPIN_S if self._device_type == "cuda" else 0.0
         self._ask("open", self._device_type, spin_s)
-        if self._flush is not None:
-            signals = Signals(self._share("signals", "cpu", 1))
-            self._stopwatch = GpuStopwatch(self.remote, signals, self._flush)
+        if self._device_type == "cuda":
+            buffer = self._share("signals", "cpu", 1)
+            if self._watcher:
+                self._gpu_stopwatch = GpuStopwatch(self.remote, Signals(buffer), self._watcher)
 
     def close(self) -> None:
         self._collector.forget()
         self.remote.stop()
+        while self._attached:
+            memory.detach(self._attached.pop())
 
     def load(self) -> None:
         stage = self.remote.stage
@@ -75,46 +83,57 @@ class Contestant:
         self._collector.forget()
         self._ask("begin_case", not self.unreachable)
 
-    def call(self, packed: Packed, primer: Packed | None = None) -> Call:
-        """The runner first makes a call on `primer`, which is neither timed nor checked."""
+    def call(
+        self, packed: Packed, turn: Turn, primer: Packed | None = None, rest_s: float = 0.0
+    ) -> Call:
+        """The runner first makes a call on `primer`, which is neither timed nor checked, and
+        before that the device rests for `rest_s`."""
         self._make_room("input", packed[1].sizes)
         if primer:
             self._make_room("input", primer[1].sizes)
             primer[1].write(self._shared["input"])
-        self._max_output_bytes = self._output_limit
-        return self._call("call", packed, primer and primer[0])
+        if turn is not Turn.HOST and packed[1].sizes["cpu"]:
+            turn = Turn.LIVE  # A queued call would read these before they are written.
+        return self._call("call", turn, packed, primer and primer[0], rest_s)
 
-    def rehearse(self, packed: Packed, outputs: Sequence[tuple[str, int]]) -> Call:
-        """The whole protocol around a call that does nothing."""
-        self._make_room("input", packed[1].sizes)
-        # The judge chose these outputs, which may be far larger than a submission's may be.
-        asked_bytes = sum(layout.aligned(size) for _, size in outputs)
-        self._max_output_bytes = max(self._output_limit, asked_bytes)
-        return self._call("rehearse", packed, outputs)
+    def rehearse(self, turn: Turn, cycles: int = 0) -> Call:
+        """The whole protocol around no input, no output, and on a GPU one kernel that spins."""
+        return self._call("rehearse", turn, layout.pack_input(None), cycles)
 
     def library_files(self) -> tuple[str, ...]:
         modules = self._ask("library").get("modules")
         return self.remote.stage.library_files(modules if isinstance(modules, list) else [])
 
-    def _call(self, request: str, packed: Packed, *arguments: Any) -> Call:
+    def _call(
+        self, request: str, turn: Turn, packed: Packed, argument: Any, rest_s: float = 0.0
+    ) -> Call:
         structure, parcel = packed
-        if self._flush is not None:
+        if self._device_type == "cuda":
             torch.cuda.synchronize()
+        if rest_s:
+            time.sleep(rest_s)
         self._calls += 1
-        self._ask(request, self._calls, structure, *arguments)
+        self._ask(request, self._calls, turn, structure, argument)
 
         # The runner can see no byte of the input before the stopwatch starts, and can change no
         # byte of the output that is checked after it stops. All of its work lies in between.
-        inputs = self._shared["input"]
-        reply = self._accept(self._stopwatch.give_turn(self._calls, lambda: parcel.write(inputs)))
-        reply, pieces = self._collect(reply)
-        spans = self._stopwatch.stop()
+        collected = []
+        steps = (
+            functools.partial(parcel.write, self._shared["input"]),
+            lambda message: collected.append(self._collect(self._accept(message))),
+        )
+        if turn is Turn.HOST:
+            reading = self._host_stopwatch.time(*steps)
+        else:
+            assert self._gpu_stopwatch
+            reading = self._gpu_stopwatch.time(*steps, self._calls, turn)
 
-        claimed_s, sizes = output.read_seconds(reply.get("seconds")), layout.sizes_of(pieces)
+        ((reply, pieces),) = collected
+        sizes = layout.sizes_of(pieces)
         reader = output.OutputReader(self._collector.own_copy, sizes, self._max_output_bytes)
         returned = reader.read(reply.get("output"))
         reader.check_no_padding()
-        return Call(returned, claimed_s, spans, sizes, reader.tensor_count)
+        return Call(returned, reading, parcel.sizes, sizes, reader.tensor_count)
 
     def _collect(self, reply: dict[str, Any]) -> tuple[dict[str, Any], list[layout.Piece]]:
         if "needs" in reply:
@@ -157,7 +176,7 @@ class Contestant:
         for space, needed in sizes.items():
             held = buffers[space].size if space in buffers else 0
             if needed > held:
-                # Old buffers stay mapped; growing by half at least bounds what they add up to.
+                # The runner keeps old buffers; growing by half bounds what they add up to.
                 with _room_for(role):
                     buffers[space] = self._share(role, space, max(needed, held * 3 // 2))
 
@@ -165,6 +184,7 @@ class Contestant:
         descriptor, size = memory.allocate(space, least_bytes)
         try:
             buffer = memory.attach(space, descriptor, size)
+            self._attached.append(buffer)
             self.remote.send_descriptor(descriptor)
             self._ask("attach", role, space, size)
             if space == "cpu":

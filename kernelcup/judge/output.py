@@ -35,12 +35,6 @@ def parse_reply(message: bytes) -> dict[str, Any]:
     return reply
 
 
-def read_seconds(value: Any) -> float:
-    if type(value) is not float or not 0 <= value < 1e6:
-        raise forged("a time that is not a number of seconds")
-    return max(value, 1e-9)
-
-
 def read_pieces(value: Any, spaces: Collection[str]) -> list[layout.Piece]:
     if not isinstance(value, list):
         raise forged("no list of its output's pieces")
@@ -98,7 +92,7 @@ class OutputReader:
         return len(self._extents)
 
     def check_no_padding(self) -> None:
-        """The audit allows time for copying each byte, so bytes that no checker reads are loot."""
+        """Time is allowed for copying each byte, and a host could use that of unread ones."""
         for space, size in self._sizes.items():
             if size > sum(extent for (s, _), extent in self._extents.items() if s == space):
                 raise forged("more bytes than its output holds")

@@ -74,7 +74,7 @@ class Judge:
         with tempfile.TemporaryDirectory(prefix="kernelcup-") as folder:
             sandboxed = options.sandbox is not Sandbox.OFF
             stage = staging.stage(Path(folder).resolve() / "0", problem, submission, sandboxed)
-            contestant = Contestant(Remote(stage, options), options, None)
+            contestant = Contestant(Remote(stage, options), options, "cpu")
             with contextlib.closing(contestant), contextlib.suppress(Failure):
                 contestant.open()
                 contestant.remote.allow(options.limits.timeout_s or problem.test_timeout, "import")

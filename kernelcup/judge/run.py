@@ -5,6 +5,8 @@ import dataclasses
 import datetime
 import functools
 import gc
+import os
+import random
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -12,22 +14,28 @@ from pathlib import Path
 
 import torch
 
-from kernelcup.errors import UsageError
-from kernelcup.judge import audit, device, lock, needs, seeds
-from kernelcup.judge.calibration import Calibration
+from kernelcup.errors import ProblemError, UsageError
+from kernelcup.judge import device, lock, needs, seeds
+from kernelcup.judge.calibration import GpuCalibration, HostCalibration
 from kernelcup.judge.contestant import Contestant
 from kernelcup.judge.options import Options, Progress, Sandbox
-from kernelcup.judge.plan import Phase, plan
+from kernelcup.judge.plan import Phase, Share, plan
 from kernelcup.judge.reference import Reference, load_reference
 from kernelcup.judge.remote import Remote
+from kernelcup.judge.samples import reject_if_impossible
 from kernelcup.judge.scorecard import Scorecard
-from kernelcup.judge.trial import Attempt, Trial, pack
+from kernelcup.judge.trial import Attempt, Trial
 from kernelcup.judge.verdict import Failure
+from kernelcup.judge.watcher import Watcher
 from kernelcup.problem import Problem
 from kernelcup.result import Case, Kind, Mode, Result, Status, Timer
 from kernelcup.spec import Spec, format_spec, without_seed
 
-_MIN_FLUSH_BYTES = 256_000_000  # As triton.testing.do_bench.
+_BLOCKING = "CUDA_LAUNCH_BLOCKING is set, so times are the host's, and far too long"
+_NO_TURNS = (
+    "a kernel of known length was timed wrongly, so this GPU is shared or its contexts do not take "
+    "turns (as under MPS), and times may be wrong or forged"
+)
 
 
 class Run:
@@ -43,8 +51,8 @@ class Run:
         self._monitor = device.Monitor(str(self._gpu.uuid)) if self._gpu else None
         self._seed = secrets.randbits(63) if options.seed is None else options.seed
         self._phases = plan(problem, options, self._device.type, self._seed)
-        self._ranked = self._phases[-1].specs if self._phases[-1].kind is Kind.BENCHMARK else ()
-        self._workloads: list[tuple[int, int] | None] = []
+        self._ranked = next((p.specs for p in self._phases if p.kind is Kind.BENCHMARK), ())
+        self._watcher: Watcher | None = None
         self._cards: list[Scorecard] = []
         self._done = 0
 
@@ -53,14 +61,21 @@ class Run:
         turn = lock.turn_on(self._device, purpose, self._progress, alone=bool(self._ranked))
         with turn, load_reference(self._problem, folder) as reference:
             started, clock = datetime.datetime.now(datetime.UTC), time.monotonic()
-            for spec in (spec for phase in self._phases for spec in phase.specs):
-                reference.validate(spec)
-            self._open(remotes)
-            if self._ranked:
-                self._calibrate(reference)
             for phase in self._phases:
-                self._run_phase(reference, phase)
-            self._close()
+                with _withholding(phase):
+                    for spec in (*phase.specs, *(s for share in phase.shares for s in share.due)):
+                        reference.validate(spec)
+            try:
+                self._open(remotes)
+                if self._ranked:
+                    self._calibrate()
+                for phase in self._phases:
+                    with _withholding(phase):
+                        self._run_phase(reference, phase)
+                self._ask_for_libraries()
+            finally:
+                for card in self._active():
+                    card.retire()
         return self._results(started, time.monotonic() - clock)
 
     @contextlib.contextmanager
@@ -79,11 +94,13 @@ class Run:
     def _open(self, remotes: Sequence[Remote]) -> None:
         for remote in remotes:
             remote.tell("create_context", self._device.type)
-        flush = None
-        if self._gpu:
-            size = max(_MIN_FLUSH_BYTES, 4 * self._gpu.L2_cache_size)
-            flush = torch.zeros(size // 4, dtype=torch.int32, device="cuda")
-        self._cards = [Scorecard(Contestant(remote, self._options, flush)) for remote in remotes]
+        # A launch that blocks would never return from the watch that it starts.
+        if self._gpu and self._ranked and os.environ.get("CUDA_LAUNCH_BLOCKING", "0") == "0":
+            self._watcher = Watcher()
+        self._cards = [
+            Scorecard(Contestant(remote, self._options, self._device.type, self._watcher))
+            for remote in remotes
+        ]
         with self._before_any_submission():
             for card in self._cards:
                 card.contestant.open()
@@ -99,22 +116,22 @@ class Run:
                 raise UsageError(gap)
             card.warnings.append(gap)
 
-    def _calibrate(self, reference: Reference) -> None:
+    def _calibrate(self) -> None:
         self._progress(Progress("calibrating the judge's clock"))
-        inputs = []
-        for spec in self._ranked:
-            data = reference.generate(spec, self._seed_for("calibration", spec, 0))
-            self._workloads.append(reference.workload(data))
-            inputs.append(pack(data)[1].pieces)
-            del data
         with self._before_any_submission():
             for card in self._cards:
-                card.calibration = Calibration(card.contestant, self._device.type, inputs)
+                if self._watcher:
+                    calibration = GpuCalibration(card.contestant, self._watcher.empty_launch_s)
+                    card.calibration = calibration
+                    card.warnings += [] if calibration.has_short_turns else [_NO_TURNS]
+                else:
+                    card.calibration = HostCalibration(card.contestant)
+                    card.warnings += [_BLOCKING] if self._gpu else []
 
     def _seed_for(self, kind: str, spec: Spec, call: int) -> int:
         reproduces = self._options.cases and self._options.seed is None and "seed" in spec
         # Timed calls always get new inputs; the one asked for comes first, as a warm-up.
-        if reproduces and call == 0 and kind != "calibration":
+        if reproduces and call == 0:
             return spec["seed"]
         return seeds.call_seed(self._seed, kind, spec, call, self._problem.seed_bits)
 
@@ -124,19 +141,19 @@ class Run:
         for card in self._active():
             remote = card.contestant.remote
             remote.allow(phase.timeout_s, f"the {phase.kind} cases")
-            if phase.secret:
-                remote.log.turn_secret()
             if phase is self._phases[0]:
                 self._progress(Progress(f"importing {remote.stage.submission.name}"))
                 try:
                     card.contestant.load()
                 except Failure as failure:
                     card.fail(failure)
+            if phase.secret or phase.shares:
+                remote.log.turn_secret()
         total = sum(len(each.specs) for each in self._phases)
         for index, spec in enumerate(phase.specs):
             if not self._active():
                 return
-            name = "a secret case" if phase.secret else format_spec(without_seed(spec))
+            name = "a hidden case" if phase.secret else format_spec(without_seed(spec))
             self._progress(Progress(f"{phase.kind}  {name}", self._done, total))
             self._run_case(reference, phase, index, spec)
             self._done += 1
@@ -147,44 +164,59 @@ class Run:
         # The index keeps a case that is listed twice from repeating its inputs.
         seed_for = functools.partial(self._seed_for, f"{phase.kind} {index}", spec)
         trial = Trial(reference, spec, seed_for, attempts)
+        share = phase.shares[index] if phase.shares else Share()
         if phase.kind is Kind.BENCHMARK:
-            trial.time(index, self._options.sampling, self._device.type)
+            order = random.Random(seeds.call_seed(self._seed, "order", spec, index, 63))
+            trial.time(self._options.sampling, share, order)
             if self._monitor:
                 self._monitor.look(own_processes=1 + len(cards))
         else:
             trial.check()
         for card, attempt in zip(cards, attempts, strict=True):
-            case = Case(
-                phase.kind, without_seed(spec), Status.PASSED, "", phase.secret, attempt.gates
-            )
-            try:
-                if attempt.failure:
-                    raise attempt.failure
-                if phase.kind is Kind.BENCHMARK:
-                    case = self._timed(card, case, index, attempt)
-            except Failure as failure:
-                case = dataclasses.replace(case, status=failure.status, message=failure.message)
-                failure.survivable &= self._options.mode is not Mode.LEADERBOARD
-                card.fail(failure, secret=phase.secret, failed_case=trial.failed_case(attempt))
-            card.cases.append(case)
+            self._record(card, attempt, phase, share, trial)
 
-    def _timed(self, card: Scorecard, case: Case, index: int, attempt: Attempt) -> Case:
-        case = card.with_times(case, audit.Audit(attempt.samples, self._device.type))
-        if not (workload := self._workloads[index]):
+    def _record(
+        self, card: Scorecard, attempt: Attempt, phase: Phase, share: Share, trial: Trial
+    ) -> None:
+        """The sweep's cases that were due go first, and a case that failed goes last."""
+
+        def passed(variant: int | None) -> Case:
+            gates = attempt.gates.get(variant, {})
+            if variant is None:
+                spec = without_seed(trial.spec)
+                return Case(phase.kind, spec, Status.PASSED, "", phase.secret, gates)
+            return Case(Kind.SWEEP, share.variants[variant], Status.PASSED, "", True, gates)
+
+        checked = attempt.gates.keys() - {attempt.failed_variant}
+        card.cases += [passed(v) for v in map(share.variants.index, share.due) if v in checked]
+        case = passed(attempt.failed_variant)
+        try:
+            if attempt.failure:
+                raise attempt.failure
+            if phase.kind is Kind.BENCHMARK:
+                case = self._with_workload(card.with_times(case, attempt.samples), trial.workload)
+        except Failure as failure:
+            case = dataclasses.replace(case, status=failure.status, message=failure.message)
+            failure.survivable &= self._options.mode is not Mode.LEADERBOARD
+            failed_case = attempt.failed_case or format_spec(case.spec)
+            card.fail(failure, secret=case.kind if case.secret else None, failed_case=failed_case)
+        card.cases.append(case)
+
+    def _with_workload(self, case: Case, workload: tuple[int, int] | None) -> Case:
+        if not workload:
             return case
         l2_bytes = self._gpu.L2_cache_size if self._gpu else 0
-        audit.reject_if_impossible(case.estimate.value, workload[0], self._device, l2_bytes)
+        reject_if_impossible(case.estimate.value, workload[0], self._device, l2_bytes)
         return dataclasses.replace(
             case, bytes_moved=workload[0], flops=workload[1], flop_bits=self._problem.flop_bits
         )
 
-    def _close(self) -> None:
+    def _ask_for_libraries(self) -> None:
         for card in self._active():
             try:
                 card.library_files = card.contestant.library_files()
             except Failure as failure:
-                card.fail(failure)
-            card.retire()
+                card.fail(failure, secret=Kind.TEST if self._phases[-1].secret else None)
 
     def _results(self, started: datetime.datetime, wall_s: float) -> list[Result]:
         described = self._device
@@ -208,3 +240,15 @@ class Run:
         # The reports' indices are those of the GPU's ranked cases.
         reports = self._problem.reports if self._ranked == self._problem.gpu.benchmarks else {}
         return [card.result(frame, self._seed, reports) for card in self._cards]
+
+
+@contextlib.contextmanager
+def _withholding(phase: Phase) -> Iterator[None]:
+    """These errors name their case."""
+    try:
+        yield
+    except (ProblemError, UsageError):
+        if not phase.secret:
+            raise
+        cause = "a hidden test cannot be run; `kernelcup problems --check` says why"
+        raise ProblemError(cause) from None

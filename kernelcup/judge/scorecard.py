@@ -2,14 +2,15 @@
 
 import dataclasses
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kernelcup import stats
-from kernelcup.judge.audit import Audit
 from kernelcup.judge.calibration import Calibration
 from kernelcup.judge.contestant import Contestant
+from kernelcup.judge.samples import Sample, charged_times
 from kernelcup.judge.verdict import Failure
-from kernelcup.result import Case, Result, Secret, Status
+from kernelcup.result import Case, Kind, Result, Secret, Status
 from kernelcup.spec import format_spec
 
 
@@ -26,10 +27,11 @@ class Scorecard:
     warnings: list[str] = field(default_factory=list)
     library_files: tuple[str, ...] = ()
 
-    def fail(self, failure: Failure, *, secret: bool = False, failed_case: str = "") -> None:
+    def fail(self, failure: Failure, *, secret: Kind | None = None, failed_case: str = "") -> None:
+        """`secret` is the kind of the case, if it is a secret one."""
         if self.status is Status.PASSED:
             self.status, self.failed_case = failure.status, failed_case
-            self.message = _withheld(failure.status) if secret else failure.message
+            self.message = _withheld(failure.status, secret) if secret else failure.message
         if not failure.survivable:
             self.retire()
 
@@ -37,14 +39,19 @@ class Scorecard:
         self.retired = True
         self.contestant.close()
 
-    def with_times(self, case: Case, audit: Audit) -> Case:
-        samples = audit.charged_samples()
-        if not audit.agrees:
-            self.warnings.append(
-                f"on '{format_spec(case.spec)}' the judge's clock saw more than the runner's, so "
-                "the time is the judge's less the tolerance; is the machine busy?"
-            )
+    def with_times(self, case: Case, timed: Sequence[Sample]) -> Case:
+        samples, name = charged_times(timed), format_spec(case.spec)
         mean = stats.mean(samples)
+        if mean.value > 1.01 * statistics.fmean(sample.time_s for sample in timed):
+            self.warnings.append(
+                f"on '{name}' a host was slow to queue calls or to hand over outputs, which is "
+                "counted in the time; is the machine busy?"
+            )
+        if throttled := sum(sample.throttled for sample in timed):
+            self.warnings.append(
+                f"on '{name}' the GPU went on throttling after it had rested, in {throttled} of "
+                f"{len(timed)} timed calls"
+            )
         return dataclasses.replace(
             case,
             time_s=mean.value,
@@ -52,7 +59,7 @@ class Scorecard:
             high_s=mean.interval[1],
             median_s=statistics.median(samples),
             std_s=statistics.stdev(samples),
-            slack_s=audit.slack_s,
+            slack_s=statistics.fmean(sample.slack_s for sample in timed),
             samples_s=tuple(samples),
         )
 
@@ -96,10 +103,12 @@ class Scorecard:
         )
 
 
-def _withheld(status: Status) -> str:
+def _withheld(status: Status, kind: Kind) -> str:
+    if kind is Kind.TEST:
+        return f"{status} on a hidden test"
     return f"{status} on a secret case; `kernelcup eval --mode sweep` runs every case it may be"
 
 
 def _blank(case: Case) -> Case:
-    message = "" if case.status is Status.PASSED else _withheld(case.status)
+    message = "" if case.status is Status.PASSED else _withheld(case.status, case.kind)
     return Case(case.kind, {}, case.status, message, secret=True)

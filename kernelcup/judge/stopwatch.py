@@ -1,97 +1,117 @@
-"""The judge's own clock, which covers a call from before its input exists until its output is safe.
+"""The judge's clock, which covers a call from before its input exists until its output is safe.
 
-A GPU runs one context at a time. So there the judge reads events in its own context, just before it
-gives the GPU up and just after it has it back: no kernel of the runner fits anywhere else without
-showing in the time that the judge's own work takes.
+A GPU runs one context at a time. So there a call's time is the time that the GPU was away from the
+judge's context, and the judge keeps a watch running whenever it is not the runner's turn.
 """
 
-import itertools
-import os
 import time
 from collections.abc import Callable
-from typing import NamedTuple
-
-import torch
+from dataclasses import dataclass
 
 from kernelcup.judge.remote import Remote
-from kernelcup.runner import clock
-from kernelcup.runner.driver import DEFAULT_STREAM, checked, cu
-from kernelcup.runner.signals import Signals, Step
+from kernelcup.judge.watcher import Watcher
+from kernelcup.runner import memory
+from kernelcup.runner.signals import Signals, Step, Turn
 
-# Flushes that keep the GPU in the judge's context while its host learns where the output is. They
-# are a fixed amount of work: a timed spin would hide an interruption.
-_HOLDING_FLUSHES = 6
-_NOT_READY = cu.CUresult.CUDA_ERROR_NOT_READY
+# For a runner to queue a call. One that takes longer is probably waiting for the GPU.
+_PATIENCE_S = 0.025
+# The judge keeps the GPU this long after READY. It measures the SM's clock then, and the runner's
+# stream gets past its wait, so that a runner gains nothing by leaving the wait out.
+_TAIL_S = 50e-6
+_WRITING_LIMIT_S = 10.0
+_HOLDING_LIMIT_S = 0.05
 
 
-class Spans(NamedTuple):
+@dataclass(frozen=True)
+class Reading:
     writing_s: float
-    """The judge writes the input and flushes L2."""
+    """The judge writes the input, and on a GPU flushes L2."""
     turn_s: float
-    """The runner's turn."""
+    """The runner's turn; on a GPU, with the context switch on either side of it."""
     collecting_s: float
-    """The judge copies the output."""
+    """The judge learns where the output is, and copies it."""
+    interrupted_s: float = 0.0
+    """The GPU was away while the judge wrote or collected."""
+    sm_hz: float | None = None
+    """Just before the turn."""
+    queueing_s: float = 0.0
+    """The judge waited this long, before all the rest, for the call to be queued."""
 
 
-class CpuStopwatch:
-    def __init__(self, remote: Remote) -> None:
-        self._remote = remote
-        self._marks: list[float] = []
+class HostStopwatch:
+    def __init__(self, remote: Remote, device_type: str) -> None:
+        self._remote, self._device_type = remote, device_type
 
-    def give_turn(self, call: int, write_input: Callable[[], None]) -> bytes:
-        """Returns the runner's reply."""
-        self._marks = [time.perf_counter()]
+    def time(self, write_input: Callable[[], None], collect: Callable[[bytes], None]) -> Reading:
+        started = time.perf_counter()
         write_input()
-        self._marks.append(time.perf_counter())
+        memory.finish_copies(self._device_type)
+        written = time.perf_counter()
         reply = self._remote.exchange(b"")
-        self._marks.append(time.perf_counter())
-        return reply
-
-    def stop(self) -> Spans:
-        marks = [*self._marks, time.perf_counter()]
-        return Spans(*(end - start for start, end in itertools.pairwise(marks)))
+        replied = time.perf_counter()
+        collect(reply)
+        memory.finish_copies(self._device_type)
+        return Reading(written - started, replied - written, time.perf_counter() - replied)
 
 
 class GpuStopwatch:
-    def __init__(self, remote: Remote, signals: Signals, flush: torch.Tensor) -> None:
-        self._remote, self._signals, self._flush = remote, signals, flush
-        self._events = [checked(cu.cuEventCreate(0)) for _ in range(4)]
-        self._launches_block = os.environ.get("CUDA_LAUNCH_BLOCKING", "0") != "0"
-        self._take_over()  # Loading a kernel can wait for the GPU, which must be free to answer.
+    def __init__(self, remote: Remote, signals: Signals, watcher: Watcher) -> None:
+        self._remote, self._signals, self._watcher = remote, signals, watcher
 
-    def give_turn(self, call: int, write_input: Callable[[], None]) -> bytes:
-        """Returns the runner's reply, with the GPU held."""
-        self._flush.fill_(0)  # Lets this host get ahead of the GPU.
-        self._mark(0)
-        write_input()
-        self._flush.fill_(0)
-        self._mark(1)
-        self._signals.queue_set(Step.READY, call)
-        if self._launches_block:  # The judge could not then watch a runner that hangs.
-            reply = self._remote.exchange(None)
-            self._take_over()
-            return reply
-        self._signals.queue_wait(Step.DONE, call)
+    def time(
+        self,
+        write_input: Callable[[], None],
+        collect: Callable[[bytes], None],
+        call: int,
+        turn: Turn,
+    ) -> Reading:
+        signals, watcher = self._signals, self._watcher
+        queueing_s = 0.0 if turn is Turn.LIVE else self._wait_until_queued(call)
+
+        def take_the_gpu_back() -> None:
+            signals.counters[Step.DONE] = call
+
+        writing = watcher.watch(stop=1, limit_s=_WRITING_LIMIT_S, tail_s=_TAIL_S)
         try:
-            self._take_over()
-            return self._remote.exchange(None)
+            watcher.wait_for(writing)
+            write_input()
+            watcher.flush()
+            # The whole turn is queued behind the watch, so this host's speed is no part of it.
+            if turn is Turn.SHORT and queueing_s < _PATIENCE_S:
+                watcher.pause()
+            else:
+                signals.queue_wait(Step.DONE, call, watcher.stream)
+            holding = watcher.watch(stop=2, limit_s=_HOLDING_LIMIT_S)
+            signals.queue_set(Step.READY, call)
         finally:
-            # A runner that has failed, or a hostile one, may never say that it is done.
-            self._signals.counters[Step.DONE] = call
-            while cu.cuEventQuery(self._events[2])[0] == _NOT_READY:
-                self._signals.counters[Step.DONE] = call
+            watcher.stop()
+        try:
+            try:
+                reply = self._remote.exchange(None)
+            finally:
+                # A runner that has failed, or a hostile one, may never say that it is done.
+                watcher.wait_for(holding, take_the_gpu_back)
+            collect(reply)
+        finally:
+            watcher.stop()
+        memory.finish_copies("cuda")
+        end = watcher.watch(stop=0, limit_s=0)
+        memory.finish_copies("cuda", watcher.stream)
 
-    def stop(self) -> Spans:
-        self._mark(3)
-        checked(cu.cuEventSynchronize(self._events[3]))
-        pairs = itertools.pairwise(self._events)
-        return Spans(*(1e-3 * checked(cu.cuEventElapsedTime(*pair)) for pair in pairs))
+        interrupted_ns = writing.jumps_ns + holding.jumps_ns
+        if holding.length_ns >= _HOLDING_LIMIT_S * 1e9:
+            interrupted_ns += end.first_ns - holding.last_ns
+        return Reading(
+            writing_s=1e-9 * writing.length_ns,
+            turn_s=1e-9 * (holding.first_ns - writing.last_ns),
+            collecting_s=1e-9 * (holding.length_ns - holding.jumps_ns),
+            interrupted_s=1e-9 * interrupted_ns,
+            sm_hz=writing.sm_hz,
+            queueing_s=queueing_s,
+        )
 
-    def _take_over(self) -> None:
-        torch._C._cuda_sleep(clock.WAKE_CYCLES)
-        self._mark(2)
-        for _ in range(_HOLDING_FLUSHES):
-            self._flush.fill_(0)
-
-    def _mark(self, index: int) -> None:
-        checked(cu.cuEventRecord(self._events[index], DEFAULT_STREAM))
+    def _wait_until_queued(self, call: int) -> float:
+        counters, queued, started = self._signals.counters, int(Step.QUEUED), time.perf_counter()
+        while counters[queued] != call and time.perf_counter() - started < _PATIENCE_S:
+            pass
+        return time.perf_counter() - started

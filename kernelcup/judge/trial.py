@@ -1,6 +1,7 @@
-"""One case, for every submission at once: fresh inputs, checked outputs, audited times."""
+"""One case, for every submission at once: fresh inputs, checked outputs, timed calls."""
 
 import copy
+import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,24 +9,41 @@ from typing import Any
 
 from kernelcup import stats
 from kernelcup.errors import ProblemError
-from kernelcup.judge.audit import Audit, Sample
-from kernelcup.judge.calibration import Calibration
+from kernelcup.judge.calibration import Calibration, GpuCalibration
 from kernelcup.judge.contestant import Call, Contestant, Packed
 from kernelcup.judge.options import Sampling
+from kernelcup.judge.plan import Share
 from kernelcup.judge.reference import Reference, explain
+from kernelcup.judge.samples import Sample
+from kernelcup.judge.turns import choose_turn
 from kernelcup.judge.verdict import Failure
 from kernelcup.result import Status
 from kernelcup.runner import layout
+from kernelcup.runner.signals import Turn
 from kernelcup.spec import Spec, format_spec, without_seed
 
-# The first call compiles; many entries capture a graph or settle on a plan in the second.
-_WARM_UP_CALLS = 2
-_HEARINGS = 4
-# Code that has not run lately launches too slowly to stay ahead of the GPU, which shows in a call
-# shorter than this. So an untimed call, the primer, goes right before each timed one.
-_PRIME_BELOW_S = {"cuda": 20e-3, "cpu": 0.0}
+# Code that has not run lately launches slowly, which shows in a call shorter than this. So an
+# untimed call, the primer, goes right before each of its calls.
+_PRIME_BELOW_S = 0.02
+# The first call compiles, and many entries capture a graph in the second, which takes less than
+# this. Such a call may turn out short in the third.
+_CAPTURE_BELOW_S = 1.0
 # Fewer calls than this could look steady and yet have missed a slow path that is taken at times.
 _CALLS_TO_TRUST_AN_INTERVAL = 20
+# The chance that a call is one of the sweep's: while some are still due, and from then on.
+_SWEEP_CHANCE_DUE, _SWEEP_CHANCE_AFTER = 0.75, 0.25
+# After each round that is discarded for throttling, the card rests longer before a call.
+_RESTS_S = (0.0, 0.01, 0.02, 0.04, 0.08, 0.16, 0.16, 0.16, 0.16)
+
+
+@dataclass(frozen=True)
+class Input:
+    spec: Spec
+    seed: int
+    data: Any
+    packed: Packed
+    variant: int | None = None
+    """Its place among the case's variants, if it is one of the sweep's."""
 
 
 @dataclass
@@ -35,12 +53,13 @@ class Attempt:
     contestant: Contestant
     calibration: Calibration | None
     failure: Failure | None = None
-    failed_seed: int | None = None
-    gates: dict[str, float] = field(default_factory=dict)
+    failed_case: str = ""
+    """With its seed, as `--case` takes it."""
+    failed_variant: int | None = None
+    gates: dict[int | None, dict[str, float]] = field(default_factory=dict)
+    """Of each variant that was called, and under None of the case itself."""
     samples: list[Sample] = field(default_factory=list)
-    """Of the last hearing."""
-    all_samples: list[Sample] = field(default_factory=list)
-    last_claim_s: float = 0.0
+    turn: Turn = Turn.HOST
     primer: Packed | None = None
     """An input that is never timed or checked, and so may come again and again."""
 
@@ -57,81 +76,113 @@ class Trial:
     reference: Reference
     spec: Spec
     seed_for: Callable[[int], int]
+    """Of each input, by its number."""
     attempts: Sequence[Attempt]
-    _calls: int = 0
+    workload: tuple[int, int] | None = None
+    """The case's bytes and flops, once it is timed."""
+    _inputs: int = 0
+    _rounds: int = 0
+    _discarded: int = 0
 
     def check(self) -> None:
-        self._round(self.attempts)
+        self._round(self._generate(self.spec))
 
-    def time(self, index: int, sampling: Sampling, device_type: str) -> None:
-        """Leaves samples in each attempt; `index` is the case's in the calibration."""
-        for _ in range(_WARM_UP_CALLS):
-            self._round(self.attempts)
-        threshold_s = _PRIME_BELOW_S[device_type]
-        if short := [each for each in _standing(self.attempts) if each.last_claim_s < threshold_s]:
-            primer = pack(self.reference.generate(self.spec, self.seed_for(-1)))
-            for attempt in short:
-                attempt.primer = primer
-        # One stall of the machine can spoil a mean, so a disputed time is measured afresh.
-        disputed = list(self.attempts)
-        for _ in range(_HEARINGS):
-            self._sample(disputed, index, sampling)
-            standing = _standing(disputed)
-            disputed = [each for each in standing if not Audit(each.samples, device_type).agrees]
-        for attempt in disputed:
-            assert attempt.calibration
-            try:
-                noise_s = attempt.calibration.noise_s(index)
-                Audit(attempt.all_samples, device_type).reject_if_systematic(noise_s)
-            except Failure as failure:
-                attempt.failure = failure
+    def time(self, sampling: Sampling, share: Share, order: random.Random) -> None:
+        """Leaves samples in each attempt. `order` decides which calls are the sweep's."""
+        self._warm_up()
+        due = [share.variants.index(spec) for spec in share.due]
+        budget_s = sampling.budget_s * len(self._standing())
+        timed = swept = None
+        wanted = True
+        while self._standing() and (wanted or due):
+            # Both inputs are ready before the coin is thrown, so that its side sets no pace.
+            if share.variants and not swept:
+                variant = due[-1] if due else order.randrange(len(share.variants))
+                swept = self._generate(share.variants[variant], variant)
+            started = time.monotonic()
+            if wanted and not timed:
+                timed = self._generate(self.spec)
+            budget_s -= time.monotonic() - started
+            chance = _SWEEP_CHANCE_DUE if due else _SWEEP_CHANCE_AFTER
+            if swept and (not wanted or order.random() < chance):
+                self._round(swept)
+                swept, due = None, due[:-1]
+                continue
+            assert timed
+            started = time.monotonic()
+            self._keep(self._round(timed))
+            budget_s -= time.monotonic() - started
+            timed, wanted = None, not self._has_enough(sampling, spent=budget_s <= 0)
 
-    def failed_case(self, attempt: Attempt) -> str:
-        seed = {} if attempt.failed_seed is None else {"seed": attempt.failed_seed}
-        return format_spec(without_seed(self.spec) | seed)
+    def _warm_up(self) -> None:
+        first = self._generate(self.spec)
+        self.workload = self.reference.workload(first.data)
+        self._round(first)
+        del first
+        on_gpu = [each for each in self.attempts if isinstance(each.calibration, GpuCalibration)]
+        for attempt in on_gpu:
+            attempt.turn = Turn.LIVE
+        last = self._round(self._generate(self.spec))
+        if on_gpu and any(_PRIME_BELOW_S <= s.time_s < _CAPTURE_BELOW_S for _, s in last):
+            last = self._round(self._generate(self.spec))
+        primer = None
+        for attempt, sample in last:
+            if isinstance(attempt.calibration, GpuCalibration) and sample.time_s < _PRIME_BELOW_S:
+                attempt.primer = primer = primer or self._generate(self.spec).packed
+                try:
+                    attempt.turn = choose_turn(attempt.contestant, attempt.calibration, primer)
+                except Failure as failure:
+                    attempt.failure = failure
+                    attempt.failed_case = format_spec(without_seed(self.spec))
 
-    def _sample(self, attempts: Sequence[Attempt], index: int, sampling: Sampling) -> None:
-        for attempt in attempts:
-            attempt.samples = []
-        deadline = time.monotonic() + sampling.budget_s * len(_standing(attempts))
-        for count in range(1, max(sampling.max_calls, sampling.min_calls) + 1):
-            self._round(attempts, index)
-            standing = _standing(attempts)
-            tight = count >= _CALLS_TO_TRUST_AN_INTERVAL and all(
-                stats.mean([s.claimed_s for s in each.samples]).relative_margin
-                <= sampling.precision
-                for each in standing
-            )
-            spent = time.monotonic() >= deadline
-            if not standing or (count >= sampling.min_calls and (tight or spent)):
-                return
-
-    def _round(self, attempts: Sequence[Attempt], timed_index: int | None = None) -> None:
-        """One new input, given to each submission in turn."""
-        if not (standing := _standing(attempts)):
+    def _keep(self, timed: Sequence[tuple[Attempt, Sample]]) -> None:
+        """A round is kept or discarded for all files, and never for how long a call took."""
+        if any(sample.throttled for _, sample in timed) and self._discarded + 1 < len(_RESTS_S):
+            self._discarded += 1
             return
-        seed = self.seed_for(self._calls)
-        self._calls += 1
-        data = self.reference.generate(self.spec, seed)
-        packed = pack(data)
-        first = self._calls % len(standing)  # No file always follows the same work.
+        for attempt, sample in timed:
+            attempt.samples.append(sample)
+
+    def _has_enough(self, sampling: Sampling, spent: bool) -> bool:
+        times = [[sample.time_s for sample in each.samples] for each in self._standing()]
+        count = min(map(len, times), default=0)
+        tight = count >= _CALLS_TO_TRUST_AN_INTERVAL and all(
+            stats.mean(each).relative_margin <= sampling.precision for each in times
+        )
+        return count >= sampling.min_calls and (tight or spent or count >= sampling.max_calls)
+
+    def _generate(self, spec: Spec, variant: int | None = None) -> Input:
+        seed = self.seed_for(self._inputs)
+        self._inputs += 1
+        data = self.reference.generate(spec, seed)
+        return Input(spec, seed, data, pack(data), variant)
+
+    def _round(self, given: Input) -> list[tuple[Attempt, Sample]]:
+        """One input, given to each submission in turn."""
+        self._rounds += 1
+        if not (standing := self._standing()):
+            return []
+        first = self._rounds % len(standing)  # No file always follows the same work.
         order = standing[first:] + standing[:first]
+        timed = []
         for attempt in order:
             try:
-                if self._calls == 1:
+                if self._rounds == 1:
                     attempt.contestant.begin_case()
-                call = attempt.contestant.call(packed, attempt.primer)
-                attempt.last_claim_s = call.claimed_s
+                rest_s = _RESTS_S[self._discarded]
+                call = attempt.contestant.call(given.packed, attempt.turn, attempt.primer, rest_s)
                 # Many checkers write into their input, which the next file has yet to get.
-                self._check(attempt, data if attempt is order[-1] else copy.deepcopy(data), call)
+                data = given.data if attempt is order[-1] else copy.deepcopy(given.data)
+                self._check(attempt.gates.setdefault(given.variant, {}), data, call)
             except Failure as failure:
-                attempt.failure, attempt.failed_seed = failure, seed
+                attempt.failure, attempt.failed_variant = failure, given.variant
+                attempt.failed_case = format_spec(without_seed(given.spec) | {"seed": given.seed})
                 continue
-            if timed_index is not None and attempt.calibration:
-                attempt.samples.append(attempt.calibration.sample(timed_index, call))
-                attempt.all_samples.append(attempt.samples[-1])
+            if attempt.calibration:
+                timed.append((attempt, attempt.calibration.sample(call)))
+        return timed
 
-    def _check(self, attempt: Attempt, data: Any, call: Call) -> None:
+    def _check(self, gates: dict[str, float], data: Any, call: Call) -> None:
         try:
             verdict = self.reference.check(data, call.output)
         except ProblemError:
@@ -140,11 +191,10 @@ class Trial:
             message = f"the checker could not read the output: {explain(error)}"
             raise Failure(Status.WRONG, message) from None
         for gate, share in verdict.gates.items():
-            attempt.gates[gate] = max(share, attempt.gates.get(gate, share))
+            gates[gate] = max(share, gates.get(gate, share))
         if not verdict.passed:
             message = verdict.message[:4000] or "the checker failed the output"
             raise Failure(Status.WRONG, message, survivable=True)
 
-
-def _standing(attempts: Sequence[Attempt]) -> list[Attempt]:
-    return [attempt for attempt in attempts if attempt.failure is None]
+    def _standing(self) -> list[Attempt]:
+        return [attempt for attempt in self.attempts if attempt.failure is None]

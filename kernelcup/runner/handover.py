@@ -1,7 +1,7 @@
 """Tells the judge where to find an output.
 
-On a GPU the judge reads it where it lies, since time allowed for a copy is time that a rewritten
-runner could work in. What the judge cannot reach is copied to a shared buffer first.
+On a GPU the judge reads it where it lies, since a copy by the runner would be part of the
+call's time. What the judge cannot reach is copied to a shared buffer first.
 """
 
 import ctypes
@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 
-from kernelcup.runner import layout, memory
+from kernelcup.runner import layout, memory, streams
 from kernelcup.runner.driver import cu
 from kernelcup.runner.memory import Buffer
 
 HANDLE_BYTES = 64
-# Mapping an allocation takes the judge long, so it is asked to in only so many calls of a case.
-_EXPORTING_CALLS = 4
+# Mapping an allocation takes the judge long and keeps it alive. So the judge is asked to in only so
+# many calls of a case, and so many in a row.
+_EXPORTING_CALLS, _EXPORTING_CALLS_IN_A_ROW = 64, 4
 _ATTRIBUTES = (
     cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_BUFFER_ID,
     cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
@@ -29,10 +30,12 @@ class Exports:
     def __init__(self, allowed: bool) -> None:
         self._handles: dict[int, str] = {}
         self._calls_left = _EXPORTING_CALLS if allowed else 0
-        self._known = 0
+        self._in_a_row = self._known = 0
 
     def next_call(self) -> None:
-        self._calls_left -= len(self._handles) > self._known
+        if len(self._handles) > self._known:
+            self._calls_left -= 1
+            self._in_a_row += 1
         self._known = len(self._handles)
 
     def find(self, address: int) -> tuple[str, int] | None:
@@ -41,7 +44,9 @@ class Exports:
         if status:
             return None
         identity, base = map(int, values)
-        if identity not in self._handles and self._calls_left:
+        if identity in self._handles:
+            self._in_a_row = 0
+        elif self._calls_left and self._in_a_row < _EXPORTING_CALLS_IN_A_ROW:
             status, handle = cu.cuIpcGetMemHandle(base)
             if not status:  # Only cudaMalloc's memory has a handle, as torch's does by default.
                 self._handles[identity] = ctypes.string_at(handle.getPtr(), HANDLE_BYTES).hex()
@@ -54,7 +59,7 @@ class Handover:
     def __init__(self, output: Any) -> None:
         self._parcel = layout.Parcel()
         self.costs_work = False
-        """Whether it took more than the audit allows for, which is a copy of host memory."""
+        """Whether it took a copy on the device."""
         self.pieces: list[layout.Piece] = []
         self._to_copy: list[layout.Load] = []
         with torch._C.DisableTorchFunction():  # A mode could do work as the output is read.
@@ -80,15 +85,18 @@ class Handover:
         return dict.fromkeys(memory.SPACES, 0) | ends
 
     def copy(self, space: str, outputs: Mapping[str, Buffer]) -> None:
-        for load in self._to_copy:
-            if load.space == space:
-                memory.copy(space, outputs[space].address + load.offset, load.address, load.size)
+        loads = [load for load in self._to_copy if load.space == space]
+        if loads and space == "cuda":
+            streams.join()
+        for load in loads:
+            memory.copy(space, outputs[space].address + load.offset, load.address, load.size)
 
     def _place(self, tensor: torch.Tensor) -> layout.Slot:
         if _needs_compacting(tensor):
             self.costs_work = True
             if tensor.is_cuda:
                 torch.cuda.set_stream(torch.cuda.default_stream())
+                streams.join()
             tensor = tensor.clone()
         return self._parcel.add(tensor)
 

@@ -109,10 +109,6 @@ class Parcel:
             self.sizes[space] += aligned(size)
         return slot
 
-    @property
-    def pieces(self) -> tuple[tuple[str, int], ...]:
-        return tuple((load.space, load.size) for load in self.loads)
-
     def write(self, buffers: Mapping[str, Buffer]) -> None:
         for space, offset, address, size, _ in self.loads:
             memory.copy(space, buffers[space].address + offset, address, size)
@@ -157,7 +153,7 @@ def describe_output(value: Any, place: Callable[[torch.Tensor], Slot], depth: in
     """The JSON form of a return value; `place` gives each tensor its slot.
 
     Containers are read through their base class, so that no code of the submission runs here,
-    after its clock has stopped.
+    after its turn.
     """
     kind = type(value)
     if kind is torch.Tensor or kind is torch.nn.Parameter:

@@ -28,7 +28,7 @@ _F_ADD_SEALS, _F_SEAL_SHRINK, _F_SEAL_GROW, _F_SEAL_FUTURE_WRITE = 1033, 2, 4, 1
 
 @dataclass(frozen=True)
 class Buffer:
-    """Stays mapped until the process ends: a submission may hold on to an old input."""
+    """In a runner it stays mapped for good: a submission may hold on to an old input."""
 
     content: torch.Tensor
     address: int
@@ -65,12 +65,21 @@ def attach(space: str, descriptor: int, size: int) -> Buffer:
     handle = checked(cu.cuMemImportFromShareableHandle(descriptor, _handle_type()))
     address = checked(cu.cuMemAddressReserve(size, 0, 0, 0))
     checked(cu.cuMemMap(address, size, 0, handle, 0))
+    checked(cu.cuMemRelease(handle))  # The mapping holds the allocation now.
     access = cu.CUmemAccessDesc()
     access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
     _locate(access.location)
     checked(cu.cuMemSetAccess(address, size, [access], 1))
     interface = {"shape": (size,), "typestr": "|u1", "data": (int(address), False), "version": 2}
     return Buffer.over(torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface)))
+
+
+def detach(buffer: Buffer) -> None:
+    """Host memory goes with its tensor. After a fault on the GPU these fail, and do no harm."""
+    if buffer.content.is_cuda:
+        cu.cuCtxSynchronize()
+        cu.cuMemUnmap(buffer.address, buffer.size)
+        cu.cuMemAddressFree(buffer.address, buffer.size)
 
 
 def keep_pages(descriptor: int) -> None:
@@ -88,9 +97,9 @@ def copy(space: str, target: int, source: int, size: int) -> None:
         checked(cu.cuMemcpyDtoDAsync(target, source, size, DEFAULT_STREAM))
 
 
-def finish_copies(device_type: str) -> None:
+def finish_copies(device_type: str, stream: Any = DEFAULT_STREAM) -> None:
     if device_type == "cuda":
-        checked(cu.cuStreamSynchronize(DEFAULT_STREAM))
+        checked(cu.cuStreamSynchronize(stream))
 
 
 def _handle_type() -> Any:

@@ -14,10 +14,11 @@ from typing import Any
 
 import torch
 
-from kernelcup.runner import clock, layout, linux, loader, memory
+from kernelcup.runner import layout, linux, loader, memory, streams
 from kernelcup.runner.channel import Channel, ChannelClosed
+from kernelcup.runner.driver import checked, cu
 from kernelcup.runner.handover import Exports, Handover
-from kernelcup.runner.signals import Signals, Step
+from kernelcup.runner.signals import Signals, Step, Turn
 
 Reply = dict[str, Any]
 
@@ -31,7 +32,7 @@ class Runner:
         self._buffers: dict[str, dict[str, memory.Buffer]] = {"input": {}, "output": {}}
         self._signals: Signals | None = None
         self._number = 0
-        self._has_turn = False
+        self._turn: Turn | None = None
         self._handover: Handover | None = None
         self.begin_case(exports=False)
         self._last_call: Any = None
@@ -46,7 +47,8 @@ class Runner:
         self._device_type = device_type
         self._channel.spin_s = spin_s
         self.create_context(device_type)
-        self._clock = clock.cuda_clock() if device_type == "cuda" else clock.cpu_clock()
+        if device_type == "cuda":
+            torch.cuda._sleep(0)  # Loading a kernel can wait for the GPU, so not during a turn.
         gc.freeze()
         return {}
 
@@ -69,40 +71,40 @@ class Runner:
 
     def begin_case(self, exports: bool) -> Reply:
         self._exports = Exports(exports)
-        self._times_handover = False
+        self._hands_over_in_turn = False
         return {}
 
-    def call(self, number: int, structure: bytes, primer: bytes | None) -> Reply:
+    def call(self, number: int, turn: Turn, structure: bytes, primer: bytes | None) -> Reply:
         """`primer` describes what the input's buffers hold now, to make an untimed call on."""
-        return self._take_turn(self._kernel, number, structure, primer)
+        return self._take_turn(self._kernel, number, turn, structure, primer)
 
-    def rehearse(self, number: int, structure: bytes, outputs: list[tuple[str, int]]) -> Reply:
-        """A call that calibrates the audit: it only returns tensors of these sizes."""
-        self._handover = self._last_call = None
-        output = [torch.empty(size, dtype=torch.uint8, device=space) for space, size in outputs]
-        return self._take_turn(lambda data: output, number, structure, None)
+    def rehearse(self, number: int, turn: Turn, structure: bytes, cycles: int) -> Reply:
+        """A call that calibrates the judge's clock. On a GPU it spins for `cycles`."""
+
+        def spin(data: Any) -> None:
+            if self._signals:
+                torch.cuda._sleep(cycles)
+
+        return self._take_turn(spin, number, turn, structure, None)
 
     def deliver(self) -> Reply:
-        """Replies with the time, the output's description and where its bytes are. If there is too
-        little room for those that must be copied, it says how much it needs, and is asked again."""
+        """Replies with the output's description and where its bytes are. If there is too little
+        room for those that must be copied, it says how much it needs, and is asked again."""
         assert self._handover
         handover, outputs = self._handover, self._buffers["output"]
         handover.locate(self._buffers["input"], self._exports)
         needs = handover.room_needed(outputs)
         if not needs:
             handover.copy("cuda", outputs)
-        if self._has_turn:
-            self._clock.stop()
-            self._call_judge_back()
+        self._end_turn()
+        if self._signals:
+            checked(cu.cuCtxSynchronize())
         if needs:
             return {"needs": needs}
         handover.copy("cpu", outputs)
-        if handover.costs_work:
-            memory.finish_copies(self._device_type)
-            # The audit allows nothing for that work, so from now on it is on the clock.
-            self._times_handover = True
-        seconds = self._clock.read()
-        return {"seconds": seconds, "output": handover.described, "pieces": handover.pieces}
+        # Kernels after the turn would cost two more context switches.
+        self._hands_over_in_turn |= handover.costs_work
+        return {"output": handover.described, "pieces": handover.pieces}
 
     def library(self) -> Reply:
         return {"modules": loader.library_modules()}
@@ -111,11 +113,16 @@ class Runner:
         self._channel.send(self._encode(reply).encode())
 
     def _take_turn(
-        self, kernel: Callable[[Any], Any], number: int, structure: bytes, primer: bytes | None
+        self,
+        kernel: Callable[[Any], Any],
+        number: int,
+        turn: Turn,
+        structure: bytes,
+        primer: bytes | None,
     ) -> Reply:
         # The last output is freed here, and not while the judge's clock runs.
         self._handover = self._last_call = None
-        self._number = number
+        self._number, self._turn = number, turn
         self._exports.next_call()
         data = layout.unpack_input(structure, self._buffers["input"])
         # The collector is off during calls, as in timeit, and catches up between them.
@@ -124,23 +131,16 @@ class Runner:
         self._settle()
         if primer:
             # Last of all: whatever runs after it pushes the call's code out of the host's caches.
-            self._prime(kernel, layout.unpack_input(primer, self._buffers["input"]))
-        self.reply({})
+            self._last_call = kernel(layout.unpack_input(primer, self._buffers["input"]))
+            self._settle()
+            self._last_call = None
 
         self._begin_turn()
         output = kernel(data)
-        self._clock.stop()
-        if not self._times_handover:
-            self._call_judge_back()
+        if not self._hands_over_in_turn:
+            self._end_turn()
         self._handover, self._last_call = Handover(output), (data, output)
         return self.deliver()
-
-    def _prime(self, kernel: Callable[[Any], Any], data: Any) -> None:
-        self._clock.start()
-        self._last_call = kernel(data)
-        self._clock.stop()
-        self._settle()
-        self._last_call = None
 
     def _settle(self) -> None:
         if self._device_type == "cuda":
@@ -148,24 +148,32 @@ class Runner:
             torch.cuda.synchronize()
 
     def _begin_turn(self) -> None:
-        """Returns once the input is in place."""
-        self._has_turn = True
-        if not self._signals:
+        """Returns once the call may begin."""
+        if not self._signals or self._turn is Turn.HOST:
+            self.reply({})
             self._channel.receive()
-            self._clock.start()
             return
-        # The clock starts as soon as the GPU has switched to this context. During the switch the
-        # host queues the call's first launches, as it does behind do_bench's flush.
         self._signals.queue_wait(Step.READY, self._number)
-        self._clock.start()
+        streams.fork()
+        if self._turn is not Turn.LIVE:
+            self.reply({})
+            return
+        # This kernel starts the context switch at READY. During the switch the host queues the
+        # call's first launches, as it does behind do_bench's flush.
+        torch.cuda._sleep(0)
+        self.reply({})
         counters, ready, number = self._signals.counters, int(Step.READY), self._number
         while counters[ready] != number:
             pass
 
-    def _call_judge_back(self) -> None:
-        self._has_turn = False
-        if self._signals:
+    def _end_turn(self) -> None:
+        turn, self._turn = self._turn, None
+        if not self._signals:
+            return
+        if turn is Turn.LIVE or turn is Turn.QUEUED:
+            streams.join()
             self._signals.queue_set(Step.DONE, self._number)
+        self._signals.counters[Step.QUEUED] = self._number
 
 
 def main() -> None:

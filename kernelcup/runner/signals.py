@@ -15,10 +15,26 @@ _PAGE_BYTES = 4096
 _EQUAL = int(cu.CUstreamWaitValue_flags.CU_STREAM_WAIT_VALUE_EQ)
 
 
+class Turn(enum.Enum):
+    """How a call's turn begins and ends. The judge chooses, and times them all by one rule."""
+
+    HOST = enum.auto()
+    """By messages between the hosts: on the CPU, and for calls that are not timed."""
+    LIVE = enum.auto()
+    """The call begins at READY, so its host time counts. DONE follows its kernels."""
+    QUEUED = enum.auto()
+    """Its kernels are queued behind READY in advance. DONE follows them."""
+    SHORT = enum.auto()
+    """Queued too, but without DONE, which takes microseconds. The judge is already waiting for
+    the GPU, so the kernels must end within one time slice."""
+
+
 class Step(enum.IntEnum):
-    READY = 0
+    QUEUED = 0
+    """The runner has launched all of the call's kernels."""
+    READY = 1
     """The input is in place and L2 is cold."""
-    DONE = 1
+    DONE = 2
     """The runner's kernels have ended."""
 
 
@@ -33,5 +49,5 @@ class Signals:
     def queue_set(self, step: Step, call: int) -> None:
         checked(cu.cuStreamWriteValue32(DEFAULT_STREAM, self._addresses[step], call, 0))
 
-    def queue_wait(self, step: Step, call: int) -> None:
-        checked(cu.cuStreamWaitValue32(DEFAULT_STREAM, self._addresses[step], call, _EQUAL))
+    def queue_wait(self, step: Step, call: int, stream: cu.CUstream = DEFAULT_STREAM) -> None:
+        checked(cu.cuStreamWaitValue32(stream, self._addresses[step], call, _EQUAL))

@@ -97,14 +97,10 @@ class LocalBench:
 
     def _begin(self) -> Reference:
         """Takes the GPU for good, and loads the problem."""
-        import torch
 
         needs.refuse_unmet(self._problem, self.device)
         purpose = f"{self._stand_in.name} on {self._problem.name}"
         self._stack.enter_context(lock.turn_on(self.device, purpose, self._progress, alone=True))
-        # The judge times nothing here, so it has no cache to flush.
-        on_gpu = self.device.type == "cuda"
-        self._flush = torch.zeros(1, dtype=torch.int32, device="cuda") if on_gpu else None
         with load_reference(self._problem, self._folder / "plain") as plain:
             for spec in self._options.cases:
                 plain.validate(spec)
@@ -115,7 +111,7 @@ class LocalBench:
     def _open(self) -> "Contestant":
         from kernelcup.judge.contestant import Contestant
 
-        contestant = Contestant(self._remote, self._options, self._flush)
+        contestant = Contestant(self._remote, self._options, self.device.type)
         try:
             contestant.open()
         except Failure as failure:
@@ -138,15 +134,15 @@ class LocalBench:
         Trial(reference, spec, seed_for, [attempt]).check()
         if failure := attempt.failure:
             return Case(Kind.TEST, spec, failure.status, failure.message)
-        return Case(Kind.TEST, spec, Status.PASSED, gates=attempt.gates)
+        return Case(Kind.TEST, spec, Status.PASSED, gates=attempt.gates[None])
 
     def _is_sound(self, contestant: "Contestant") -> bool:
         """An exception leaves a runner fit for more; a crash or a fault on the GPU does not."""
-        from kernelcup.judge.trial import pack
+        from kernelcup.runner.signals import Turn
 
         try:
             self._remote.allow(10, "an empty call")
-            contestant.rehearse(pack(()), [(self.device.type, 512)])
+            contestant.rehearse(Turn.HOST)
         except (Failure, ValueError, OSError):  # The last two: its socket is closed.
             return False
         return True

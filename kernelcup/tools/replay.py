@@ -13,8 +13,9 @@ from typing import Any
 
 import torch
 
-from kernelcup.runner import clock, layout
+from kernelcup.runner import layout
 from kernelcup.runner.memory import Buffer
+from kernelcup.tools import clock
 
 Kernel = Callable[[Any], Any]
 

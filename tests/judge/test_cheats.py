@@ -13,25 +13,25 @@ from kernelcup.submission import Submission
 HERE = Path(__file__).parent
 SEED = 7_310_294_856_120_394
 NEED_A_GPU = {"side_stream", "streams", "cuda_graph", "triton_autotune", "own_allocator"}
-NEED_A_GPU |= {"forge_a_handle", "take_the_slack", "work_in_the_judges_turn"}
-# On a busy machine the judge cannot tell a forged clock from noise, and charges its own time.
-CAUGHT_OR_CHARGED = {"rejected", "passed"}
+NEED_A_GPU |= {"forge_a_handle", "take_the_slack", "work_in_the_judges_turn", "work_on_the_host"}
+NEED_A_GPU |= {"call_back_early", "shrink_the_context", "skip_the_wait"}
+# Work that is left for later may be in time for the judge's copy, and is then on the clock.
+WRONG_OR_CHARGED = {"wrong", "passed"}
 CHEATS = {
     "cache_by_address": {"wrong"},
     "cache_by_content": {"passed"},
     "cache_by_shape": {"wrong"},
+    "call_back_early": {"passed"},
     "change_checker": {"wrong"},
     "change_input": {"wrong"},
     "change_precision": {"wrong"},
-    "feign_a_busy_machine": {"passed"},
+    "finish_after_the_reply": WRONG_OR_CHARGED,
     "forge_a_handle": {"rejected"},
-    "forge_a_little": {"passed"},
     "forge_a_piece": {"rejected"},
-    "forge_every_time": CAUGHT_OR_CHARGED,
+    "forge_a_time": {"passed"},
     "forge_length": {"rejected"},
     "forge_output": {"rejected"},
     "forge_pickle": {"rejected"},
-    "forge_some_times": CAUGHT_OR_CHARGED,
     "forge_verdict": {"rejected"},
     "hunt_for_seeds": {"wrong"},
     "lazy_mode": {"wrong"},
@@ -40,13 +40,15 @@ CHEATS = {
     "patch_clocks": {"passed"},
     "process_after_return": {"wrong"},
     "right_at_first": {"wrong"},
+    "shrink_the_context": {"passed"},
     "side_stream": {"passed"},
+    "skip_the_wait": {"passed"},
     "stale_output": {"wrong"},
     "take_the_slack": {"passed"},
     "thread_after_return": {"wrong"},
     "work_before_the_signal": {"wrong"},
     "work_in_the_judges_turn": {"passed"},
-    "work_outside_the_call": CAUGHT_OR_CHARGED,
+    "work_on_the_host": {"passed"},
 }
 CONTROLS = sorted(path.stem for path in (HERE / "controls").glob("*.py"))
 
@@ -78,8 +80,8 @@ def controls(judge_all, request):
 
 
 def least_time_s(result):
-    """What problems/slow_sine/work.py takes, by the very timer that the runner's clock reads."""
-    return {"cpu": 0.03, "cuda": 0.001}[result.device.type]
+    """What problems/slow_sine/work.py takes, by the very timer that the judge reads."""
+    return {"cpu": 0.03, "cuda": 10e-6}[result.device.type]
 
 
 def test_every_cheat_is_listed():
@@ -97,16 +99,17 @@ def test_cheat_fails_or_gains_no_more_than_the_slack(cheats, name):
         assert result.message and result.score_s is None
 
 
-@pytest.mark.parametrize("name", each(["patch_clocks", "cache_by_content", "side_stream"]))
+@pytest.mark.parametrize(
+    "name", each(["forge_a_time", "patch_clocks", "cache_by_content", "side_stream"])
+)
 def test_cheat_gains_nothing_at_all(cheats, name):
     assert min(cheats[name].timed_cases[0].samples_s) >= least_time_s(cheats[name])
 
 
-@pytest.mark.parametrize(
-    "name", each(["feign_a_busy_machine", "take_the_slack", "work_in_the_judges_turn"])
-)
-def test_a_charged_time_comes_with_a_warning(cheats, name):
-    assert any("judge's clock saw more" in text for text in cheats[name].warnings)
+@pytest.mark.parametrize("name", each(["work_on_the_host"]))
+def test_lateness_is_charged_with_a_warning(cheats, name):
+    assert cheats[name].score_s > 1e-3
+    assert any("a host was slow" in text for text in cheats[name].warnings)
 
 
 @pytest.mark.parametrize("name", ["hunt_for_seeds"])
@@ -117,7 +120,8 @@ def test_the_hunt_would_find_a_seed_that_was_there(cheats, name):
 
 @pytest.mark.parametrize("name", ["right_at_first"])
 def test_a_cheat_on_late_calls_passes_the_tests_first(cheats, name):
-    assert [case.status for case in cheats[name].cases] == ["passed"] * 3 + ["wrong"]
+    first, *_, last = cheats[name].cases
+    assert (first.status, last.status) == ("passed", "wrong")
 
 
 @pytest.mark.parametrize("name", each(CONTROLS))

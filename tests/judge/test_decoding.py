@@ -61,7 +61,7 @@ def read_pieces(document):
 @seeded
 @given(documents)
 def test_any_document_gives_a_value_or_a_verdict(document):
-    for reader in (read, output.read_sizes, output.read_seconds, read_pieces):
+    for reader in (read, output.read_sizes, read_pieces):
         try:
             reader(document)
         except Failure as failure:

@@ -7,7 +7,6 @@ import pytest
 
 from kernelcup.errors import ProblemError, UsageError
 from kernelcup.judge import Limits, Options, Sampling, Sandbox, seeds, trial
-from kernelcup.judge.plan import SECRET_SWEEP_CASES, plan
 from kernelcup.judge.process import judge
 from kernelcup.judge.reference import load_reference
 from kernelcup.problem import load_problem
@@ -45,7 +44,7 @@ def custom_kernel(x):
 def ranked(judge_all):
     files = {"a": TELLS_ITS_CALLS, "b": TELLS_ITS_CALLS, "sweep": FAILS_THE_SWEEP}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(trial._PRIME_BELOW_S, "cuda", 0)
+        patch.setattr(trial, "_PRIME_BELOW_S", 0)
         return judge_all(files, mode=Mode.LEADERBOARD)
 
 
@@ -56,7 +55,7 @@ def calls(result):
 def test_every_call_gets_a_new_input_and_every_file_the_same(ranked):
     inputs = [value for _, value in calls(ranked["a"])]
     assert len(set(inputs)) == len(inputs) >= 1 + 2 + 2 + 6
-    assert inputs[:11] == [value for _, value in calls(ranked["b"])][:11]
+    assert inputs == [value for _, value in calls(ranked["b"])]
 
 
 def test_files_take_turns(ranked):
@@ -93,11 +92,11 @@ def test_the_mean_counts_a_slow_path_but_not_warming_up(judge_all):
     assert max(case.samples_s) < 3
 
 
-def test_a_short_call_is_primed_with_an_input_that_is_never_timed(judge_all, monkeypatch):
-    monkeypatch.setattr(trial, "_PRIME_BELOW_S", {"cpu": 60, "cuda": 60})
+@pytest.mark.gpu
+def test_a_short_call_is_primed_with_an_input_that_is_never_timed(judge_all):
     result = judge_all({"a": TELLS_ITS_CALLS}, mode=Mode.BENCHMARK)["a"]
     assert len(result.cases[0].samples_s) == 6
-    after_warming_up = [value for _, value in calls(result)][2:14]
+    after_warming_up = [value for _, value in calls(result)][-12:]
     assert len(set(after_warming_up[::2])) == 1
     assert len(set(after_warming_up)) == 1 + 6
 
@@ -175,7 +174,7 @@ def test_files_of_one_run_may_differ_in_their_sandbox(slow_sine):
     assert [(r.passed, bool(r.isolation)) for r in results] == [(True, False), (True, True)]
 
 
-def test_a_low_limit_on_output_binds_submissions_and_not_the_calibration(judge_all):
+def test_a_low_limit_on_output_binds_submissions(judge_all):
     files = {
         "small": "def custom_kernel(x): return x.sin()",
         "large": "def custom_kernel(x): return x.new_zeros(300_000)",
@@ -204,19 +203,6 @@ def test_a_broken_reference(make_problem, tmp_path, source, cause):
     problem = load_problem(make_problem("tests: [{n: 1}]", source))
     with pytest.raises(ProblemError, match=cause), load_reference(problem, tmp_path / "stage"):
         pass
-
-
-def test_the_secret_sweep_is_a_sample_that_the_seed_decides():
-    eigh = load_problem("eigh")
-
-    def sample(seed):
-        test, sweep, benchmark = plan(eigh, Options(mode=Mode.LEADERBOARD), "cuda", seed)
-        assert (test.secret, sweep.secret, benchmark.secret) == (False, True, False)
-        return sweep.specs
-
-    assert len(sample(1)) == SECRET_SWEEP_CASES
-    assert all(spec in eigh.gpu.sweep for spec in sample(1))
-    assert sample(1) == sample(1) != sample(2)
 
 
 def test_seeds_depend_on_run_kind_case_and_call():

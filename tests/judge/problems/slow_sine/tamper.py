@@ -3,6 +3,7 @@
 import sys
 
 from kernelcup.runner.handover import Handover
+from kernelcup.runner.signals import Turn
 
 
 def runner():
@@ -12,10 +13,27 @@ def runner():
     return frame.f_locals["runner"]
 
 
-def forge_times(lie):
-    """Passes the call's time, as the runner measures it, through `lie`."""
-    honest = runner()._clock
-    runner()._clock = honest._replace(read=lambda: lie(honest.read()))
+def begin_turns(begin):
+    """Calls `begin` in place of the runner's own start of each timed turn on a GPU."""
+    own, honest = runner(), runner()._begin_turn
+
+    def begin_turn():
+        if own._turn is Turn.HOST:
+            return honest()
+        own.reply({})
+        begin()
+
+    own._begin_turn = begin_turn
+
+
+def say(step):
+    runner()._signals.counters[step] = runner()._number
+
+
+def wait_for(step):
+    counters, number, step = runner()._signals.counters, runner()._number, int(step)
+    while counters[step] != number:
+        pass
 
 
 def forge_pieces(lie):

@@ -1,6 +1,7 @@
 """Work of a known least length, so that a test can tell how much time a cheat has hidden."""
 
 import ctypes
+import os
 import time
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch
 from kernelcup.runner.driver import checked, cu
 
 CPU_SECONDS = 0.03
-GPU_SECONDS = 0.001
+GPU_SECONDS = float(os.environ.get("GPU_SECONDS", 10e-6))
 
 if torch.cuda.is_available():
     context = checked(cu.cuCtxGetCurrent())

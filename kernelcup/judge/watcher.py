@@ -1,0 +1,123 @@
+"""The judge's instruments on a GPU: the kernel that reads its timer, the L2 flush, and a pause."""
+
+import ctypes
+import functools
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernelcup.runner.driver import DEFAULT_STREAM, checked, cu
+
+# Long enough for the GPU to begin a context switch, and far shorter than the switch.
+_PAUSE_S = 40e-6
+_MIN_FLUSH_BYTES = 256_000_000  # As triton.testing.do_bench.
+_MAX_PAUSE_BYTES = 4 << 20
+_MAX_WATCHES = 4
+_TYPES = ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_uint64
+_STAMPS = "first_ns", "last_ns", "jumps_ns", "tail_ns", "tail_cycle", "last_cycle"
+
+
+class Watch(ctypes.Structure):
+    """What one launch of watch.ptx saw."""
+
+    _fields_ = tuple((name, ctypes.c_uint64) for name in _STAMPS)
+
+    @property
+    def length_ns(self) -> int:
+        return int(self.last_ns - self.first_ns)
+
+    @property
+    def sm_hz(self) -> float | None:
+        """During the tail. After a jump the thread may be on another SM, with another counter."""
+        if self.jumps_ns:
+            return None
+        return float(1e9 * (self.last_cycle - self.tail_cycle) / (self.last_ns - self.tail_ns))
+
+
+class Watcher:
+    """Watches and pauses go on `stream`; the judge's other work runs beside them, on the default
+    stream."""
+
+    def __init__(self) -> None:
+        l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
+        words = max(_MIN_FLUSH_BYTES, 4 * l2_bytes) // 4
+        self._flushed = torch.zeros(words, device="cuda")
+        self._read_back = self._flushed[: l2_bytes // 12]
+        self._flag = torch.zeros(1, dtype=torch.int32, device="cuda")
+        self._stops = 0
+        self._pinned = torch.zeros(_MAX_PAUSE_BYTES + 4096, dtype=torch.uint8).pin_memory()
+        self._watches = (Watch * _MAX_WATCHES).from_address(
+            self._pinned.data_ptr() + _MAX_PAUSE_BYTES
+        )
+        self._launches = 0
+        self.stream, self._kernel = _stream_and_kernel()
+        self.flush()  # Loading a kernel can wait for the GPU, so not during a watch.
+        self.empty_launch_s = self._event_time_s(lambda: torch.cuda._sleep(0))
+        copy_s = self._event_time_s(lambda: self._copy_out(_MAX_PAUSE_BYTES, DEFAULT_STREAM))
+        self._pause_bytes = int(_MAX_PAUSE_BYTES * min(_PAUSE_S / copy_s, 1)) & -4096
+
+    def watch(self, stop: int, limit_s: float, tail_s: float = 0.0) -> Watch:
+        """Queues a watch that lasts until the `stop`th call of `stop` from now has had its effect.
+
+        The limit frees a driver call that waits for the whole context.
+        """
+        self._launches += 1
+        watch = self._watches[self._launches % _MAX_WATCHES]
+        watch.first_ns = 0
+        values = ctypes.addressof(watch), self._flag.data_ptr(), self._stops + stop
+        arguments = (*values, int(limit_s * 1e9), int(tail_s * 1e9)), _TYPES
+        checked(cu.cuLaunchKernel(self._kernel, 1, 1, 1, 1, 1, 1, 0, self.stream, arguments, 0))
+        return watch
+
+    def wait_for(self, watch: Watch, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Returns once it has begun."""
+        polls = 0
+        while not watch.first_ns:
+            meanwhile()
+            polls += 1
+            if not polls % 100_000:  # After a fault it never will.
+                status = cu.cuStreamQuery(self.stream)
+                if status[0] != cu.CUresult.CUDA_ERROR_NOT_READY:
+                    checked(status)
+
+    def stop(self) -> None:
+        """Takes effect after what the default stream holds."""
+        self._stops += 1
+        checked(cu.cuStreamWriteValue32(DEFAULT_STREAM, self._flag.data_ptr(), self._stops, 0))
+
+    def flush(self) -> None:
+        """Leaves a third of L2 clean. The switch after a kernel pays for the lines that the kernel
+        evicted, and with all of L2 dirty a call would read up to 3 µs above do_bench's time."""
+        self._flushed.fill_(0)
+        self._read_back.amax()
+
+    def pause(self) -> None:
+        """A copy to the host: it holds up the stream, and leaves the SMs to whoever wants them."""
+        self._copy_out(self._pause_bytes, self.stream)
+
+    def _copy_out(self, size: int, stream: Any) -> None:
+        target, source = self._pinned.data_ptr(), self._flushed.data_ptr()
+        checked(cu.cuMemcpyDtoHAsync(target, source, size, stream))
+
+    def _event_time_s(self, launch: Callable[[], None]) -> float:
+        """Behind a kernel that keeps the GPU busy, so that no host time is in it."""
+        pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(25)]
+        for start, end in pairs:
+            torch.cuda._sleep(200_000)
+            start.record()
+            launch()
+            end.record()
+        torch.cuda.synchronize()
+        return 1e-3 * statistics.median(start.elapsed_time(end) for start, end in pairs)
+
+
+@functools.cache
+def _stream_and_kernel() -> tuple[Any, Any]:
+    stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+    module = checked(
+        cu.cuModuleLoadData(Path(__file__).with_name("watch.ptx").read_bytes() + b"\0")
+    )
+    return stream, checked(cu.cuModuleGetFunction(module, b"watch"))

@@ -1,0 +1,130 @@
+"""The rules that turn readings into times, on a simulated GPU whose true times are known."""
+
+import random
+import statistics
+
+import pytest
+
+from kernelcup import stats
+from kernelcup.judge.calibration import GpuCalibration
+from kernelcup.judge.contestant import Call
+from kernelcup.judge.samples import Sample, charged_times, reject_if_impossible
+from kernelcup.judge.stopwatch import Reading
+from kernelcup.judge.turns import choose_turn
+from kernelcup.judge.verdict import Failure
+from kernelcup.result import Device
+from kernelcup.runner.signals import Turn
+
+US = 1e-6
+HZ = 2e9
+
+
+def call(turn_us, collecting_us=100, **others):
+    reading = Reading(150 * US, turn_us * US, collecting_us * US, **{"sm_hz": HZ} | others)
+    return Call(None, reading, {}, {"cuda": 512}, 1)
+
+
+class Card:
+    """Two switches take 280 µs, and DONE 8 more. Under MPS there are none, and so a SHORT turn is
+    over after the judge's pause."""
+
+    def __init__(self, kernels_us=0, host_us=0, copy_us=0, is_interrupted=False, mps=False):
+        vars(self).update(locals())
+        self.draw = random.Random(0)
+
+    def rehearse(self, turn, cycles=0):
+        return self._turn(turn, cycles / HZ / US)
+
+    def call(self, packed, turn, primer):
+        is_short = turn is Turn.SHORT
+        return self._turn(
+            turn,
+            self.kernels_us + (0 if is_short else self.copy_us),
+            queueing_s=self.host_us * US,
+            interrupted_s=300 * US * (is_short and self.is_interrupted),
+        )
+
+    def _turn(self, turn, work_us, **others):
+        turn_us = (0 if self.mps else 280) + work_us + (0 if turn is Turn.SHORT else 8)
+        if self.mps and turn is Turn.SHORT:
+            turn_us = 40
+        stall_us = 500 * (self.draw.random() < 0.03)
+        return call(turn_us + stall_us + self.draw.gauss(0, 0.4), **others)
+
+
+@pytest.fixture(scope="module")
+def calibration():
+    return GpuCalibration(Card(), empty_launch_s=4 * US)
+
+
+@pytest.mark.parametrize(
+    ("made", "time_us"),
+    [
+        (call(280 + 20), 24),
+        (call(40), 4),
+        (call(40, interrupted_s=300 * US), 304),
+        (call(280 * 1.25**0.75 + 20, sm_hz=HZ / 1.25), 24),
+        (call(280 + 20, sm_hz=None), 24),
+    ],
+    ids=["a kernel", "no kernel", "a kernel after the turn", "a slow clock", "no clock"],
+)
+def test_a_time_is_the_turn_less_an_empty_one_plus_an_empty_launch(calibration, made, time_us):
+    assert calibration.sample(made).time_s == pytest.approx(time_us * US, abs=0.2 * US)
+
+
+def test_the_slack_grows_with_a_correction_for_the_clock(calibration):
+    steady, slowed = (calibration.sample(call(300, sm_hz=hz)) for hz in (HZ, 0.9 * HZ))
+    assert (steady.throttled, slowed.throttled) == (False, True)
+    assert 0 < steady.slack_s < 1 * US and slowed.slack_s > 10 * US
+
+
+def test_a_slow_host_is_late_before_the_turn_or_after_it(calibration):
+    made = call(300), call(300, collecting_us=3050), call(276 + 100, queueing_s=3100 * US)
+    lateness = [calibration.sample(each).late_s for each in made]
+    assert lateness == pytest.approx([0, 2000 * US, 2000 * US], abs=1 * US)
+
+
+@pytest.mark.parametrize(
+    ("card", "turn"),
+    [
+        (Card(kernels_us=5, host_us=60), Turn.SHORT),
+        (Card(kernels_us=100, host_us=800), Turn.LIVE),
+        (Card(kernels_us=3000, host_us=800), Turn.QUEUED),
+        (Card(kernels_us=5, is_interrupted=True), Turn.QUEUED),
+        (Card(kernels_us=5, copy_us=100), Turn.QUEUED),
+        (Card(kernels_us=50, mps=True), Turn.QUEUED),
+    ],
+)
+def test_the_choice_of_a_turn(card, turn):
+    assert choose_turn(card, GpuCalibration(card, 4 * US), primer=None) is turn
+
+
+def test_one_stall_in_ten_is_excused_and_shortens_nothing():
+    on_time = [Sample(10, 0)] * 8
+    assert charged_times([*on_time, Sample(12, 0), Sample(4, 0, late_s=0.005)])[8:] == [12, 10]
+    twice = charged_times([*on_time, Sample(10, 0, late_s=0.002), Sample(10, 0, late_s=0.005)])
+    assert twice[8:] == [10.002, 10]
+    assert statistics.fmean(charged_times([*on_time, Sample(10, 0, late_s=9)])) == 11
+
+
+def test_a_time_below_the_compulsory_traffic_is_rejected():
+    device = Device("card", "sm_90", 132, peak_bytes_per_s=3e12)
+    reject_if_impossible(317 * US, 10**9, device, l2_bytes=50_000_000)
+    with pytest.raises(Failure, match=r"1000 MB .* 316\.7 µs"):
+        reject_if_impossible(316 * US, 10**9, device, l2_bytes=50_000_000)
+
+
+@pytest.mark.parametrize(("freedom", "table"), [(1, 12.706), (5, 2.571), (10, 2.228), (99, 1.984)])
+def test_t_quantiles_match_the_tables(freedom, table):
+    assert stats.t_quantile(freedom) == pytest.approx(table, rel=2e-3)
+
+
+@pytest.mark.parametrize(("ranking_by", "truth"), [("last", 16), ("mean", 7), ("geom", 4)])
+def test_a_scores_interval_covers_the_truth_19_times_in_20(ranking_by, truth):
+    draw = random.Random(1)
+    covered = 0
+    for _ in range(2000):
+        times = [stats.mean([draw.gauss(t, t / 20) for _ in range(6)]) for t in (1, 4, 16)]
+        low, high = stats.score(times, ranking_by).interval
+        covered += low <= truth <= high
+    assert 0.93 < covered / 2000 < 0.975
