@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import handle_torch_function
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from kernelcup.kernels import jit, mxfp8
 from kernelcup.kernels.attention import sdpa
@@ -29,6 +29,7 @@ _TORCH: Any = torch._C  # has torch's own functions, whatever `patch_torch` has 
 _EighResult: Any = vars(torch.return_types)["linalg_eigh"]
 _PLAIN = (Tensor, torch.nn.Parameter)
 _EIGH_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_HALVES = (torch.bfloat16, torch.float16)
 _MAX_HEAD_DIM = 128  # Above it torch is as fast.
 _FLASHINFER_BACKENDS = ("auto", "cutlass", "cute-dsl", "cudnn")
 
@@ -119,7 +120,11 @@ def scaled_dot_product_attention(
         if mask is not None:
             mask = mask.expand(q.shape[0], 1, q.shape[1], k.shape[1])[:, 0]
         return sdpa(q, k, v, mask=mask, causal=is_causal, scale=scale).transpose(1, 2)
-    if type(attn_mask) not in _PLAIN and torch.overrides.has_torch_function_unary(attn_mask):
+    if (
+        attn_mask is not None
+        and type(attn_mask) not in _PLAIN
+        and has_torch_function_unary(attn_mask)
+    ):
         # torch's CausalBias knows the function by what torch.nn.functional holds now.
         public = F.scaled_dot_product_attention
         return handle_torch_function(
@@ -138,9 +143,14 @@ def _attendable(
     scale: float | None,
     enable_gqa: bool,
 ) -> bool:
-    if dropout_p or not _reachable(q, k, v) or not q.ndim == k.ndim == 4:
+    # The commonest reasons come first: a call that goes to torch should lose no time here.
+    if dropout_p or type(q) not in _PLAIN or q.dtype not in _HALVES:
         return False
-    if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
+    if q.requires_grad and torch.is_grad_enabled():
+        return False
+    if q.ndim != 4 or not 0 < q.size(3) <= _MAX_HEAD_DIM or not _reachable(q, k, v) or k.ndim != 4:
+        return False
+    if (k.requires_grad or v.requires_grad) and torch.is_grad_enabled():
         return False
     (batch, heads, q_len, dim), (_, kv_heads, kv_len, _) = q.shape, k.shape
     if mask is not None:
@@ -150,11 +160,9 @@ def _attendable(
         if not 2 <= mask.ndim <= 4 or not all(size == 1 or size == full for size, full in sizes):
             return False
     return (
-        q.dtype in (torch.bfloat16, torch.float16)
-        and q.dtype == k.dtype == v.dtype
+        q.dtype == k.dtype == v.dtype
         and q.device == k.device == v.device
         and k.shape == v.shape == (batch, kv_heads, kv_len, dim)
-        and 0 < dim <= _MAX_HEAD_DIM
         and kv_heads > 0
         and (heads == kv_heads or (enable_gqa and heads % kv_heads == 0))
         and (scale is None or (isinstance(scale, float) and abs(scale) < float("inf")))

@@ -19,7 +19,7 @@ from kernelcup.kernels.dispatch import transforms_active
 MAX_BATCH = 65_535  # flash and cuDNN put the batch on a 16-bit grid axis
 MAX_MASK_ELEMENTS = 2**31 - 1  # the memory-efficient backward pass has 32-bit offsets into a mask
 _BIAS_ALIGNMENT = 16  # elements in a row of the memory-efficient back end's mask
-_CUDNN_TILE = 128
+_CUDNN_TILE, _MAX_FLASH_DIM = 128, 256
 _FLASH, _CUDNN = SDPBackend.FLASH_ATTENTION.value, SDPBackend.CUDNN_ATTENTION.value
 
 
@@ -35,6 +35,8 @@ def prepare(call: Call, gpu: Gpu | None = None, config: None = None) -> Launcher
     if attend is _masked:
         rows = q_len if call.mask is not None or call.causal else 1
         size = max(1, min(size, _mask_rows(call) // rows))
+    elif _needs_no_care(call):
+        attend = _as_it_is
     if batch <= size:
         return attend
     parts = [slice(first, first + size) for first in range(0, batch, size)]
@@ -63,6 +65,29 @@ def _zeros(call: Call) -> Tensor:
 def _mask_rows(call: Call) -> int:
     """How many rows of a mask one call of torch may get."""
     return MAX_MASK_ELEMENTS // (call.k.shape[1] + _BIAS_ALIGNMENT)
+
+
+def _needs_no_care(call: Call) -> bool:
+    """Whether any back end that torch may choose for this unmasked call is right and is fused."""
+    q, k, v = call[:3]
+    has_grouped_kernel = q.dtype != torch.float32 and q.shape[3] <= _MAX_FLASH_DIM
+    return (
+        call.logit_scale > 0
+        and (q.shape[2] == k.shape[2] or has_grouped_kernel)
+        and 0 not in q.stride() + k.stride() + v.stride()
+        and _cudnn_is_safe(call, q.shape[1], masked=False)
+    )
+
+
+def _as_it_is(call: Call) -> Tensor:
+    """`_unmasked` in the least host time."""
+    if torch._C._is_any_autocast_enabled():
+        return _unmasked(call)
+    q, k, v, _, _, causal, scale, p, _ = call
+    grouped = q.shape[2] != k.shape[2]
+    q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
+    out = scaled_dot_product_attention(q, k, v, None, p, causal, scale=scale, enable_gqa=grouped)
+    return out.transpose(1, 2).contiguous()
 
 
 def _unmasked(call: Call) -> Tensor:
@@ -105,20 +130,21 @@ def _attend(
     with torch._C._DisableAutocast():  # The result has q's dtype on every route.
         if q.is_cuda:
             choice = torch._fused_sdp_choice(*arguments, scale=scale, enable_gqa=grouped)
-            if choice != _FLASH and not (choice == _CUDNN and _cudnn_is_safe(call, q, visible)):
+            is_safe = choice == _CUDNN and _cudnn_is_safe(call, q.shape[2], visible is not None)
+            if choice != _FLASH and not is_safe:
                 return _without_cudnn(*arguments, scale, call.needs_grad).transpose(1, 2)
         out = scaled_dot_product_attention(*arguments, scale=scale, enable_gqa=grouped)
     return out.transpose(1, 2)
 
 
-def _cudnn_is_safe(call: Call, q: Tensor, visible: Tensor | None) -> bool:
+def _cudnn_is_safe(call: Call, q_len: int, masked: bool) -> bool:
     """Its backward pass can score a tile's padding as 0, which overflows below logits of -88.
 
     pytorch/pytorch#196678 has that for half a tile of keys, NVIDIA/cudnn-frontend#1072 for a single
     query. Masks have met more faults, so they go there only in whole tiles.
     """
-    q_len, kv_len = q.shape[2], call.k.shape[1]
-    if visible is not None:
+    kv_len = call.k.shape[1]
+    if masked:
         return q_len % _CUDNN_TILE == kv_len % _CUDNN_TILE == 0
     if not call.needs_grad:
         return True
