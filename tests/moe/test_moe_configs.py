@@ -35,6 +35,8 @@ CONFIGS = {
 def test_every_config_is_right_on_any_routing(
     kernel_device, config, tokens, experts, block_size, case
 ):
+    if config.clusters > 1 and jit.current_gpu().max_cluster < config.blocks:
+        pytest.skip("needs clusters")
     data = generate(tokens, experts, 1, block_size, seed=tokens, case=case)
     call = routing.Call(*data)
     PROBLEM.assert_right(data, routing.prepare(call, jit.current_gpu(), config)(call))
