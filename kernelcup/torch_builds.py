@@ -3,21 +3,20 @@ the standard library alone."""
 
 import ctypes
 import importlib.util
-import os
 import runpy
 from pathlib import Path
 from typing import NamedTuple
 
 Version = tuple[int, int]
 
-ROCM = "rocm7.2"
+OLDEST_DRIVER = (12, 5)
+"""The first with events that span a context, which the judge waits on."""
 _TURING, _BLACKWELL = (7, 5), (10, 0)
 
 
 class Build(NamedTuple):
     version: str
     cuda: Version | None
-    is_rocm: bool
 
     def runs_on(self, driver: Version) -> bool:
         """A driver runs every CUDA of its own major version, and the older ones."""
@@ -31,7 +30,7 @@ def installed() -> Build | None:
         return None
     facts = runpy.run_path(str(Path(found.origin).with_name("version.py")))
     cuda = parse(facts["cuda"]) if facts["cuda"] else None
-    return Build(facts["__version__"], cuda, bool(facts["hip"]))
+    return Build(facts["__version__"], cuda)
 
 
 def parse(version: str) -> Version:
@@ -49,18 +48,13 @@ def driver_cuda() -> Version | None:
     return None if failed or not version.value else divmod(version.value // 10, 100)
 
 
-def has_rocm() -> bool:
-    """The device alone says little: every processor with Radeon graphics has one."""
-    return Path("/dev/kfd").exists() and Path(os.environ.get("ROCM_PATH", "/opt/rocm")).exists()
-
-
 def for_nvidia(driver: Version, capability: Version) -> str | None:
-    """The name of the wheel index to use, or None if the driver is too old for every one."""
+    """The name of the wheel index to use, or None if the driver is too old for the judge."""
     if driver >= (13, 0) and capability >= _TURING:  # CUDA 13 has dropped the older cards.
         return "cu130"
     if capability >= _BLACKWELL:
         return "cu128"
-    return "cu126" if driver >= (12, 0) else None
+    return "cu126" if driver >= OLDEST_DRIVER else None
 
 
 def pip_arguments(index: str) -> list[str]:

@@ -36,15 +36,14 @@ def torch_suits() -> bool:
     """True also where no build would do better: `kernelcup doctor` then says why."""
     if not (build := torch_builds.installed()):
         return False
-    if driver := torch_builds.driver_cuda():
-        return build.runs_on(driver) or not torch_index()
-    return build.is_rocm or not torch_builds.has_rocm()
+    driver = torch_builds.driver_cuda()
+    return not driver or build.runs_on(driver) or not torch_index()
 
 
 def torch_index() -> str | None:
-    """The wheel index for this machine's first GPU, if it has one."""
+    """The wheel index for this machine's first NVIDIA card, if it has one."""
     if not (driver := torch_builds.driver_cuda()):
-        return torch_builds.ROCM if torch_builds.has_rocm() else None
+        return None
     query = "nvidia-smi --query-gpu=compute_cap --format=csv,noheader"
     card = re.match(r"\d+\.\d+", subprocess.getoutput(query))
     return torch_builds.for_nvidia(driver, torch_builds.parse(card[0])) if card else None

@@ -15,6 +15,8 @@ from kernelcup.torch_builds import Version
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
 _COMPUTE_MODES = ("default", "exclusive thread", "prohibited", "exclusive process")
+_UPDATE = "update the driver to 555 or later"
+_AMD = MachineError("the judge's clock needs an NVIDIA card, and this is AMD's", "use --device cpu")
 
 
 class Card(NamedTuple):
@@ -69,6 +71,11 @@ def _has_nvidia_card() -> bool:
     )
 
 
+def has_rocm() -> bool:
+    """The device alone says little: every processor with Radeon graphics has one."""
+    return Path("/dev/kfd").exists() and Path(os.environ.get("ROCM_PATH", "/opt/rocm")).exists()
+
+
 def why_no_gpu() -> MachineError | None:
     """For when torch finds no GPU. None if there is none to find, or it was hidden on purpose."""
     if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
@@ -92,15 +99,7 @@ def why_no_gpu() -> MachineError | None:
             "check CUDA_VISIBLE_DEVICES and --device; `python -c 'import torch;"
             " torch.cuda.init()'` gives CUDA's own reason",
         )
-    if not torch_builds.has_rocm():
-        return None
-    if not build.is_rocm:
-        cause = f"there is an AMD card, and torch {build.version} was built without ROCm"
-        return MachineError(cause, _install(torch_builds.ROCM))
-    return MachineError(
-        "torch cannot open the AMD card",
-        "join the group that owns /dev/kfd, and check that ROCm supports it",
-    )
+    return _AMD if has_rocm() else None
 
 
 def why_unusable(uuid: str, torch_archs: Sequence[str]) -> MachineError | None:
@@ -115,7 +114,14 @@ def why_unusable(uuid: str, torch_archs: Sequence[str]) -> MachineError | None:
     if not _has_code(torch_archs, card.capability):
         cause = f"this torch has no code for the {card.name}, only for {', '.join(torch_archs)}"
         return MachineError(cause, _other_torch(driver, card))
-    return compute_mode_fault(card)
+    return driver_fault(driver) or compute_mode_fault(card)
+
+
+def driver_fault(driver: Driver) -> MachineError | None:
+    if driver.cuda >= torch_builds.OLDEST_DRIVER:
+        return None
+    cause = f"driver {driver.version} has CUDA {dotted(driver.cuda)}, and the judge needs"
+    return MachineError(f"{cause} {dotted(torch_builds.OLDEST_DRIVER)}", _UPDATE)
 
 
 def compute_mode_fault(card: Card) -> MachineError | None:
@@ -145,7 +151,7 @@ def _has_code(archs: Sequence[str], capability: Version) -> bool:
 
 def _other_torch(driver: Driver, card: Card) -> str:
     index = torch_builds.for_nvidia(driver.cuda, card.capability)
-    return _install(index) if index else "update the driver to 525 or later, which has CUDA 12"
+    return _install(index) if index else _UPDATE
 
 
 def _install(index: str) -> str:

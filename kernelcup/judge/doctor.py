@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
-from kernelcup import handout, shipped, toolkit, torch_builds
+from kernelcup import handout, shipped, toolkit
 from kernelcup.errors import MachineError, ProblemError, UsageError
 from kernelcup.judge import diagnosis, host
 from kernelcup.judge.isolation import sandbox_gaps
@@ -88,7 +88,7 @@ def _cards() -> Iterator[Finding]:
         yield Finding.of("driver", fault)
         return
     if not driver:
-        yield Finding("card", "AMD" if torch_builds.has_rocm() else "none")
+        yield Finding("card", "AMD" if diagnosis.has_rocm() else "none")
         return
     for card in driver.cards:
         found = f"{card.number}: {card.name}, sm_{card.capability[0]}{card.capability[1]}"
@@ -96,7 +96,9 @@ def _cards() -> Iterator[Finding]:
         wrong = diagnosis.compute_mode_fault(card)
         mode = f"{card.number}: {card.compute_mode}"
         yield Finding.of("compute mode", wrong) if wrong else Finding("compute mode", mode)
-    yield Finding("driver", f"{driver.version}, for CUDA {diagnosis.dotted(driver.cuda)}")
+    found = f"{driver.version}, for CUDA {diagnosis.dotted(driver.cuda)}"
+    wrong = diagnosis.driver_fault(driver)
+    yield Finding.of("driver", wrong) if wrong else Finding("driver", found)
 
 
 def _torch(described: Device, choice: str) -> Finding:
@@ -154,10 +156,12 @@ def _timer(session: Session) -> Finding:
     if result.score_s is None:
         remedy = "run `kernelcup eval -p moe_align`, with and without --sandbox"
         return Finding("timer", result.message, Health.BROKEN, remedy)
-    slack = format_time(result.cases[0].slack_s or 0)
-    return Finding(
-        "timer", f"{result.timer}; a call of {format_time(result.score_s)} has a slack of {slack}"
-    )
+    time, slack = format_time(result.score_s), format_time(result.cases[0].slack_s or 0)
+    found = f"{result.timer}; a call of {time} has a slack of {slack}"
+    if result.warnings:
+        remedy = "give the card to kernelcup alone, outside MPS, and mend the other rows"
+        return Finding("timer", "; ".join([found, *result.warnings]), Health.LIMITED, remedy)
+    return Finding("timer", found)
 
 
 def _kernels(session: Session, problem: str) -> Finding:

@@ -14,8 +14,8 @@ from tests.board.support import KERNELCUP, cli, environment, run, sleeper, write
 
 ANSWERS = {
     "nvmlInit": None,
-    "nvmlSystemGetDriverVersion": "550.54",
-    "nvmlSystemGetCudaDriverVersion": 12040,
+    "nvmlSystemGetDriverVersion": "560.35",
+    "nvmlSystemGetCudaDriverVersion": 12060,
     "nvmlDeviceGetCount": 1,
     "nvmlDeviceGetHandleByIndex": 0,
     "nvmlDeviceGetUUID": "GPU-abc",
@@ -23,7 +23,7 @@ ANSWERS = {
     "nvmlDeviceGetCudaComputeCapability": (8, 0),
     "nvmlDeviceGetComputeMode": 0,
 }
-CU130 = Build("2.13.0+cu130", (13, 0), False)
+CU130 = Build("2.13.0+cu130", (13, 0))
 
 
 @pytest.fixture
@@ -41,10 +41,11 @@ def machine(monkeypatch, tmp_path):
 
 
 def test_an_old_driver_is_named_with_the_torch_that_suits_it(machine, monkeypatch):
-    assert "driver 550.54 has CUDA 12.4" in diagnosis.why_no_gpu().cause
+    assert "driver 560.35 has CUDA 12.6" in diagnosis.why_no_gpu().cause
     assert diagnosis.why_no_gpu().remedy.endswith("/cu126`")
-    machine(nvmlSystemGetCudaDriverVersion=11080)
+    machine(nvmlSystemGetCudaDriverVersion=12040)
     assert "update the driver" in diagnosis.why_no_gpu().remedy
+    assert "the judge needs 12.5" in diagnosis.why_unusable("abc", ["sm_80"]).cause
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert diagnosis.why_no_gpu() is None
 
@@ -55,10 +56,10 @@ def test_a_card_without_its_driver_is_told_from_no_card(machine, monkeypatch, tm
 
     monkeypatch.setattr(pynvml, "nvmlInit", fail)
     monkeypatch.setattr(diagnosis, "_PCI_DEVICES", tmp_path)
-    monkeypatch.setattr(torch_builds, "has_rocm", lambda: False)
+    monkeypatch.setattr(diagnosis, "has_rocm", lambda: False)
     assert diagnosis.why_no_gpu() is None
-    monkeypatch.setattr(torch_builds, "has_rocm", lambda: True)
-    assert "without ROCm" in diagnosis.why_no_gpu().cause
+    monkeypatch.setattr(diagnosis, "has_rocm", lambda: True)
+    assert "is AMD's" in diagnosis.why_no_gpu().cause
     (card := tmp_path / "0000:1b:00.0").mkdir()
     (card / "vendor").write_text("0x10de\n")
     (card / "class").write_text("0x030200\n")
@@ -114,7 +115,7 @@ def test_doctor_names_the_kernels_that_this_card_gets():
 
 @pytest.mark.parametrize(
     ("driver", "card", "index"),
-    [((13, 0), "9.0", None), ((12, 4), "8.0", "cu126"), ((12, 8), "12.0", "cu128")],
+    [((13, 0), "9.0", None), ((12, 6), "8.0", "cu126"), ((12, 8), "12.0", "cu128")],
 )
 def test_make_replaces_a_torch_that_the_driver_cannot_run(
     machine, monkeypatch, driver, card, index
