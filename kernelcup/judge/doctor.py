@@ -56,7 +56,7 @@ class Finding:
 
 def examine(device: str, progress: OnProgress | None = None) -> Iterator[Finding]:
     options = Options(device=device, sandbox=Sandbox.ON, sampling=Sampling(budget_s=0))
-    with Session(load_problem("moe_align"), options, progress) as session:
+    with Session(None, options, progress) as session:
         yield from _cards()
         yield _sandbox()
         yield from _compilers()
@@ -150,9 +150,10 @@ def _program(topic: str, path: str | os.PathLike[str] | None, remedy: str) -> Fi
 
 
 def _timer(session: Session) -> Finding:
+    session.problem = problem = load_problem("moe_align")
     cases = tuple(map(parse_spec, _CASES["moe_align"]))
     session.options = replace(session.options, mode=Mode.BENCHMARK, cases=cases)
-    (result,) = session.evaluate([Submission("starter", handout.starter_source(session.problem))])
+    (result,) = session.evaluate([Submission("starter", handout.starter_source(problem))])
     if result.score_s is None:
         remedy = "run `kernelcup eval -p moe_align`, with and without --sandbox"
         return Finding("timer", result.message, Health.BROKEN, remedy)
