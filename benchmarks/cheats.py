@@ -80,7 +80,7 @@ def gains(problem: Problem, seconds: float, names: tuple[str, ...], calls: int) 
 
 
 def host_work(problem: Problem) -> None:
-    lengths = (0, 0.5e-3, 1e-3, 1.5e-3, 3e-3)
+    lengths = (0, 0.8e-3, 1e-3, 3e-3)
     files = [read(TESTS / "cheats" / "work_on_the_host.py", HOST_SECONDS=s) for s in lengths]
     for seconds, result in zip(lengths, timed(problem, files, 30), strict=True):
         print(f"{seconds * 1e6:g} µs of work on the host alone is timed at {micro(result):.1f} µs")
@@ -94,7 +94,7 @@ def moe() -> None:
         modules = {"tamper": TAMPER.read_text(), "work": f"SPIN_CYCLES = 100{MOE}{AS_WORK}"}
         source = f"MODULES = {modules}{INSTALLS_MODULES}{path.read_text()}"
         files.append(Submission(f"a kernel more, {name}", source))
-    for result in timed(load_problem("moe_align"), files, 60):
+    for result in timed(load_problem("moe_align"), files, 30):
         print(f"MoE align, {result.file:32}{micro(result):8.2f} µs")
 
 
@@ -111,9 +111,9 @@ def neighbour() -> None:
 def main() -> None:
     show_only("cuda")
     problem = load_problem(TESTS / "problems" / "slow_sine")
-    gains(problem, 10e-6, ON_THE_CLOCK, 100)
+    gains(problem, 10e-6, ON_THE_CLOCK, 60)
     for seconds in (0.9e-3, 1.1e-3, 10e-3):
-        gains(problem, seconds, ("skip_the_wait", "call_back_early"), 20)
+        gains(problem, seconds, ("skip_the_wait", "call_back_early"), 10)
     host_work(problem)
     moe()
     neighbour()

@@ -1,10 +1,11 @@
-"""The judge's times beside triton.testing.do_bench's, from 4 µs to 1 ms. Needs a GPU.
+"""The judge's times beside triton.testing.do_bench's, from 4 µs to 100 ms. Needs a GPU.
 
 Run as `python -m benchmarks.timing`. The same operations run plainly, on a side stream, in a CUDA
 graph and in the sandbox, all in one run that alternates their calls.
 """
 
 import functools
+import importlib
 import statistics
 import time
 from pathlib import Path
@@ -18,13 +19,14 @@ from kernelcup.spec import Spec, format_spec
 from kernelcup.submission import Submission
 
 PROBE = Path(__file__).parent / "probe"
-OPTIONS = Options(mode=Mode.BENCHMARK, sampling=Sampling(budget_s=0, min_calls=40))
+OPTIONS = Options(mode=Mode.BENCHMARK, sampling=Sampling(budget_s=0.25, precision=0, min_calls=3))
 COLUMNS = {
     "plain": ("submission.py", Sandbox.OFF),
     "stream": ("side_stream.py", Sandbox.OFF),
     "graph": ("graph.py", Sandbox.OFF),
     "sandbox": ("submission.py", Sandbox.REQUIRED),
     "late": ("late.py", Sandbox.OFF),
+    "waiting": ("waiting.py", Sandbox.OFF),
 }
 
 
@@ -38,16 +40,15 @@ def judged() -> dict[str, Result]:
     return dict(zip(COLUMNS, results, strict=True))
 
 
-def do_bench_us(spec: Spec) -> float:
+def do_bench_us(spec: Spec, file: str = "submission") -> float:
     import torch
     from triton.testing import do_bench
 
-    from benchmarks.probe.submission import custom_kernel
-
+    custom_kernel = importlib.import_module(f"benchmarks.probe.{file}").custom_kernel
     a, b = torch.randn(2, spec["n"], spec["n"], device="cuda", dtype=torch.bfloat16)
     call = functools.partial(custom_kernel, (spec["operation"], a, b, spec.get("repeats", 1)))
     bursts = []
-    for _ in range(3):
+    for _ in range(1 if "repeats" in spec else 5):
         # Short bursts: 100 ms of matmuls back to back meets the power cap, and single calls do not.
         time.sleep(0.05)
         bursts.append(do_bench(call, warmup=1, rep=10))
@@ -58,14 +59,16 @@ def main() -> None:
     show_only("cuda")
     results = judged()
     print(f"{results['plain'].device.name}; means in µs")
-    print(f"{'':36}" + "".join(f"{heading:>9}" for heading in ("do_bench", *COLUMNS, "slack")))
+    print(f"{'':40}" + "".join(f"{heading:>9}" for heading in ("do_bench", *COLUMNS, "slack")))
     for cases in zip(*(result.timed_cases for result in results.values()), strict=True):
         row = [do_bench_us(cases[0].spec), *(1e6 * case.estimate.value for case in cases)]
         row.append(1e6 * (cases[0].slack_s or 0))
-        print(f"{format_spec(cases[0].spec):36}" + "".join(f"{value:9.1f}" for value in row))
+        print(f"{format_spec(cases[0].spec):40}" + "".join(f"{value:9.1f}" for value in row))
+    for case in results["waiting"].timed_cases[:1]:
+        print(f"do_bench gives the first waiting call {do_bench_us(case.spec, 'waiting'):.1f}")
 
     def on_the_gpu(column: str) -> stats.Estimate:
-        """The case with repeats is left out: it times the core that a runner happens to be on."""
+        """Cases with repeats are left out: one times the core that a runner happens to be on."""
         times = [c.estimate for c in results[column].timed_cases if "repeats" not in c.spec]
         return stats.score(times, "geom")
 

@@ -95,10 +95,12 @@ class Case:
     flops: int | None = None
     flop_bits: int = 16
     """The width of those flops' operands. Tensor cores are twice as fast at half the width."""
+    offset_error_s: float = 0.0
+    """A standard error that all of the samples share, which the interval includes."""
 
     @property
     def estimate(self) -> stats.Estimate:
-        return stats.mean(self.samples_s)
+        return stats.mean(self.samples_s, self.offset_error_s)
 
     @property
     def is_under_slack(self) -> bool:

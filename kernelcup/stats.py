@@ -38,11 +38,15 @@ def t_quantile(freedom: float) -> float:
     )
 
 
-def mean(samples: Sequence[float]) -> Estimate:
+def mean(samples: Sequence[float], offset_error: float = 0.0) -> Estimate:
+    """`offset_error` is a standard error that the samples share, and so do not average out."""
     count = len(samples)
     value = math.fsum(samples) / count
     variance = math.fsum((sample - value) ** 2 for sample in samples) / max(count - 1, 1)
-    return Estimate(value, math.sqrt(variance / count), max(count - 1, 1))
+    spread = math.sqrt(variance / count), max(count - 1, 1)
+    return (
+        _pooled(value, [spread, (offset_error, 1e6)]) if offset_error else Estimate(value, *spread)
+    )
 
 
 def _pooled(value: float, terms: Sequence[tuple[float, float]]) -> Estimate:

@@ -130,7 +130,7 @@ def _legend(result: Result, rivals: Sequence[Result]) -> Iterator[str]:
         flops = f"{roofed[0].flop_bits}-bit tensor flops"
         yield f"roof: share of peak bandwidth or of peak {flops}, whichever is more"
     if result.timer is Timer.RUNNER and any(case.is_under_slack for case in result.cases):
-        yield "*: shorter than the audit's slack, so only the runner's own clock vouches for it"
+        yield "*: shorter than its slack, so only the runner's own clock vouches for it"
     if rivals and result.timed_cases:
         yield "vs: speed-up over the other file; ~ marks no clear difference"
 

@@ -34,6 +34,8 @@ _QUEUEING_S = 1e-3
 class HostCalibration:
     """Nothing but the judge's own copies is subtracted: a host can work during all of a turn."""
 
+    offset_error_s = 0.0
+
     def __init__(self, contestant: Contestant) -> None:
         calls = [contestant.rehearse(Turn.HOST) for _ in range(_EMPTY_CALLS["cpu"])]
         self._floor_s = min(call.reading.turn_s + call.reading.collecting_s for call in calls)
@@ -48,6 +50,9 @@ class HostCalibration:
 
 
 class GpuCalibration:
+    offset_error_s = 0.3e-6
+    """By so much two runners of one file differ on an H100, however many calls they make."""
+
     def __init__(self, contestant: Contestant, empty_launch_s: float) -> None:
         self._floor_s = empty_launch_s
 
@@ -89,7 +94,7 @@ class GpuCalibration:
         return float((self._sm_hz / (reading.sm_hz or self._sm_hz)) ** _SWITCH_EXPONENT)
 
     def _typical_turn(self, readings: Sequence[Reading]) -> stats.Estimate:
-        """Without the slowest tenth: a stall here would be credited to every call."""
+        """Without a tenth at either end: a stall here would be credited to every call."""
         turns = sorted(each.turn_s / self._slowdown(each) for each in readings)
         trimmed = len(turns) // 10
         return stats.mean(turns[trimmed : len(turns) - trimmed])

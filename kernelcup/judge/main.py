@@ -91,6 +91,8 @@ def main() -> None:
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
     connection, sandbox = Connection(int(sys.argv[1])), sys.argv[2]
     os.set_inheritable(connection.fileno(), False)
+    # With one connection the judge's work would wait behind the watch that is waiting for it.
+    os.environ.pop("CUDA_DEVICE_MAX_CONNECTIONS", None)
     code = _RESTART
     signal.signal(signal.SIGTERM, _stop)
     sys.unraisablehook = _stop_again

@@ -41,7 +41,8 @@ class Scorecard:
 
     def with_times(self, case: Case, timed: Sequence[Sample]) -> Case:
         samples, name = charged_times(timed), format_spec(case.spec)
-        mean = stats.mean(samples)
+        assert self.calibration
+        mean = stats.mean(samples, self.calibration.offset_error_s)
         if mean.value > 1.01 * statistics.fmean(sample.time_s for sample in timed):
             self.warnings.append(
                 f"on '{name}' a host was slow to queue calls or to hand over outputs, which is "
@@ -61,6 +62,7 @@ class Scorecard:
             std_s=statistics.stdev(samples),
             slack_s=statistics.fmean(sample.slack_s for sample in timed),
             samples_s=tuple(samples),
+            offset_error_s=self.calibration.offset_error_s,
         )
 
     def result(self, frame: Result, seed: int, reports: dict[str, tuple[int, ...]]) -> Result:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from kernelcup.errors import UsageError
 from kernelcup.judge.remote import Remote
 from kernelcup.judge.watcher import Watcher
 from kernelcup.runner import memory
@@ -98,6 +99,8 @@ class GpuStopwatch:
         end = watcher.watch(stop=0, limit_s=0)
         memory.finish_copies("cuda", watcher.stream)
 
+        if writing.length_ns - writing.jumps_ns >= _WRITING_LIMIT_S * 1e9:
+            raise UsageError("the judge cannot time calls here: its two streams do not run at once")
         interrupted_ns = writing.jumps_ns + holding.jumps_ns
         if holding.length_ns >= _HOLDING_LIMIT_S * 1e9:
             interrupted_ns += end.first_ns - holding.last_ns

@@ -114,6 +114,12 @@ def test_a_time_below_the_compulsory_traffic_is_rejected():
         reject_if_impossible(316 * US, 10**9, device, l2_bytes=50_000_000)
 
 
+def test_an_error_that_the_samples_share_does_not_average_out():
+    samples = [9, 11] * 500
+    assert stats.mean(samples).interval == pytest.approx((9.938, 10.062), abs=1e-3)
+    assert stats.mean(samples, offset_error=0.3).interval == pytest.approx((9.41, 10.59), abs=1e-2)
+
+
 @pytest.mark.parametrize(("freedom", "table"), [(1, 12.706), (5, 2.571), (10, 2.228), (99, 1.984)])
 def test_t_quantiles_match_the_tables(freedom, table):
     assert stats.t_quantile(freedom) == pytest.approx(table, rel=2e-3)
