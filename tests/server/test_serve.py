@@ -5,7 +5,7 @@ import socket
 from kernelcup import judge
 from kernelcup.server.queue import Queue
 from kernelcup.server.schema import open_store
-from tests.board.support import TASK, add, cli
+from tests.board.support import TASK, add, cli, sleeper
 from tests.server.support import (
     SOURCE,
     accepted,
@@ -39,7 +39,7 @@ def test_an_upload_outlives_a_killed_server_and_is_ranked_once(home, problem):
         assert (details["job"]["attempts"], len(details["entry"]["runs"])) == (2, 1)
         assert details["entry"]["runs"][0]["result"]["isolation"]
 
-        interrupted = accepted(client)
+        interrupted = accepted(client, sleeper(600))
         until(queue.running)
         server.terminate()
         server.wait()
