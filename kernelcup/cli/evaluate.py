@@ -68,6 +68,9 @@ def command(
     debugging: Annotated[
         bool, typer.Option("--debug", help="Make the failing call in this process, for a debugger.")
     ] = False,
+    dump: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the failing call's input and output.")
+    ] = None,
     as_json: flags.JsonFlag = False,
     budget: flags.BudgetFlag = Sampling.budget_s,
     precision: flags.PrecisionFlag = Sampling.precision,
@@ -81,10 +84,16 @@ def command(
     max_output: flags.OutputSizeFlag = Limits.output_mb,
 ) -> None:
     """Check a submission and time it."""
+    if dump:
+        try:
+            dump.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"cannot make the folder {dump}: {error.strerror}") from None
     options = Options(
         mode=mode,
         cases=tuple(map(parse_spec, case or ())),
         seed=seed,
+        dump=dump,
         device=device,
         sandbox=Sandbox.ON if sandbox else Sandbox.OFF,
         sampling=flags.sampling(budget, precision, min_calls, max_calls),

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from kernelcup import records
 from kernelcup.cli import arguments as flags
-from kernelcup.cli.in_process import running_here
+from kernelcup.cli.import_failure import reporting_import_failure
 from kernelcup.cli.labels import case_table
 from kernelcup.cli.report import roofline_share
 from kernelcup.cli.terminal import console, live_progress, plain, print_json, status_text
@@ -58,7 +58,7 @@ def command(
     )
     if trace:
         check_writable(trace)
-    with running_here(as_json), live_progress() as progress:
+    with reporting_import_failure(as_json), live_progress() as progress:
         made = profile(problem, submission, options, progress, trace=bool(trace), ncu=ncu)
     if trace:
         replace_file(trace, json.dumps(made.trace))

@@ -14,12 +14,12 @@ from kernelcup.cli.profile import print_case
 from kernelcup.cli.terminal import print_error
 from kernelcup.errors import UsageError
 from kernelcup.judge import Options, Sandbox, evaluate
+from kernelcup.judge.requests import ImportFailed
 from kernelcup.problem import Problem
 from kernelcup.result import Mode
 from kernelcup.submission import Submission
 from kernelcup.tools import protocol
 from kernelcup.tools.profile import profile
-from kernelcup.tools.steering import ImportFailed
 
 MODES = ("test", "benchmark", "leaderboard", "profile")
 

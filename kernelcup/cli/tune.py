@@ -1,9 +1,9 @@
 """`kernelcup tune`: search a file's parameters, and write the winners into it."""
 
 import contextlib
+import dataclasses
 import functools
 import io
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,23 +15,20 @@ from kernelcup import records
 from kernelcup.board.database import Database, default_home
 from kernelcup.board.sheets import write_delimited
 from kernelcup.cli import arguments as flags
-from kernelcup.cli.in_process import running_here
+from kernelcup.cli.fleet import BrokerFlag, GpuFlag, find_workers
+from kernelcup.cli.import_failure import reporting_import_failure
 from kernelcup.cli.labels import case_table, label_cases
 from kernelcup.cli.terminal import console, live_progress, plain, print_json, status_text
+from kernelcup.entries.sources import find_sources, staged_modules
 from kernelcup.errors import UsageError
 from kernelcup.files import check_writable, replace_file
-from kernelcup.judge import Limits, Options
-from kernelcup.judge.process import show_only
-from kernelcup.problem import Problem
+from kernelcup.judge import Limits, Options, Session
 from kernelcup.result import Status
 from kernelcup.spec import format_spec, parse_spec
-from kernelcup.submission import Submission
-from kernelcup.tools import steering
-from kernelcup.tools.bench import Bench, LocalBench, ranked_cases
 from kernelcup.tools.tune import table
 from kernelcup.tools.tune.search import Effort
-from kernelcup.tools.tune.spread import SpreadBench
-from kernelcup.tools.tune.tuner import TunedCase, Tuner, source_digest
+from kernelcup.tools.tune.spread import spread
+from kernelcup.tools.tune.tuner import Ask, TunedCase, Tuner, source_digest
 from kernelcup.units import format_ratio, format_time
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -54,12 +51,8 @@ def command(
         typer.Option(metavar="FILE", help="Every measurement, as a .csv or a .tsv file."),
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Forget what was measured.")] = False,
-    broker: Annotated[
-        str | None, typer.Option(metavar="URL", help="Spread over the fleet at this Redis.")
-    ] = None,
-    gpu: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which of the fleet's kinds of GPU.")
-    ] = None,
+    broker: BrokerFlag = None,
+    gpu: GpuFlag = None,
     device: flags.DeviceFlag = "auto",
     as_json: flags.JsonFlag = False,
     timeout: Annotated[
@@ -75,21 +68,32 @@ def command(
     for path in export or ():
         if path.suffix.lower() not in _DELIMITERS:
             raise UsageError(f"--export {path}: the name must end in .csv or .tsv")
-    if gpu and not broker:
-        raise UsageError("--gpu chooses among a fleet's GPUs, and so needs --broker")
     for path in (output or file, *(export or ())):
         check_writable(path)
+    workers = find_workers(broker, gpu)
     digest, database = source_digest(problem, submission), Database(default_home())
 
-    with running_here(as_json), live_progress() as progress, contextlib.ExitStack() as stack:
-        stand_in = steering.stand_in(problem, submission, "tuned", portable=bool(broker))
-        if broker:
-            bench = _fleet_bench(broker, gpu, problem, stand_in, options)
+    with (
+        reporting_import_failure(as_json),
+        live_progress() as progress,
+        contextlib.ExitStack() as stack,
+    ):
+        ask: Ask
+        if workers:
+            used = find_sources(submission, staged_modules(problem)).neighbours
+            files = {name: path.read_bytes() for name, path in used.items()}
+            portable = dataclasses.replace(submission, files=files)
+            on_worker = functools.partial(
+                workers.fleet.ask, problem, portable, options, workers.gpu
+            )
+            opened, _ = on_worker([])
+            ask = functools.partial(spread, lambda parcel: on_worker(parcel)[1], workers.present)
         else:
-            show_only(device)
-            bench = stack.enter_context(LocalBench(problem, stand_in, options, progress))
-        tuner = Tuner(problem, digest, bench, database, space, fresh, progress)
-        cases = tuner.tune(ranked_cases(problem, options, bench.device))
+            session = stack.enter_context(Session(problem, options, progress))
+            opened = stack.enter_context(session.hold(submission))
+            ask = lambda requests: enumerate(map(session.answer, requests))  # noqa: E731
+        tuner = Tuner(problem, digest, opened.device, ask, database, space, fresh, progress)
+        cases = tuner.tune(opened.specs)
 
     status = next((each.status for each in cases if each.status is not Status.PASSED), None)
     if not (status or any(each.label for each in cases)):
@@ -102,30 +106,12 @@ def command(
         replace_file(path, text.getvalue())
     if as_json:
         head = {"schema": 1, "problem": problem.name, "file": submission.name, "space": space}
-        found = records.to_json({"device": bench.device, "cases": cases})
+        found = records.to_json({"device": opened.device, "cases": cases})
         print_json(head | {"status": status or Status.PASSED} | found)
     else:
         _print(cases, output or file if winners else None)
     if status:
         raise typer.Exit(1)
-
-
-def _fleet_bench(
-    broker: str, gpu: str | None, problem: Problem, stand_in: Submission, options: Options
-) -> Bench:
-    with flags.needs_extra("fleet"):
-        from kernelcup.server.fleet import BROKER_FAULTS, Fleet
-    fleet = Fleet(broker)
-    try:
-        kinds = Counter(worker.gpu.lower() for worker in fleet.workers())
-    except BROKER_FAULTS as error:
-        raise UsageError(f"cannot reach the broker: {error}") from None
-    wanted = [kind for kind in kinds if kind == (gpu or kind).lower()]
-    if len(wanted) != 1:
-        present = ", ".join(sorted(kinds)) or "no workers"
-        raise UsageError(f"--gpu must name one of the fleet's kinds of GPU; it has {present}")
-    evaluate = functools.partial(fleet.evaluate, gpu=wanted[0])
-    return SpreadBench(problem, stand_in, options, evaluate, kinds[wanted[0]])
 
 
 def _rows(tuner: Tuner, cases: Sequence[TunedCase]) -> Iterator[list[Any]]:

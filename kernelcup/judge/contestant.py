@@ -77,7 +77,16 @@ class Contestant:
 
     def load(self) -> None:
         stage = self.remote.stage
-        self._ask("load", stage.path, self._options.hide_kernels, stage.snapshot)
+        hide, through = self._options.hide_kernels, self._options.call_through
+        self._ask("load", stage.path, hide, stage.snapshot, through)
+
+    def wrap(self, request: str, *arguments: Any) -> None:
+        """`find_space`, `time` or `trace`, which holds for the calls from now on."""
+        self._ask(request, *arguments)
+
+    def unwrap(self) -> Any:
+        """Ends that, and gives what the runner found."""
+        return self._ask("findings").get("findings")
 
     def begin_case(self) -> None:
         self._collector.forget()

@@ -31,6 +31,7 @@ class Log:
     def __init__(self, pipe: int, max_bytes: float, on_flood: Callable[[], None]) -> None:
         self.public, self.secret = _Excerpt(), _Excerpt()
         self.current = self.public
+        self._heading, self._at_margin = b"", True
         self._pipe, self._bytes_left, self._open = pipe, max_bytes, True
         os.set_blocking(pipe, False)
         self._lock = threading.Lock()
@@ -45,6 +46,11 @@ class Log:
         self._read()  # What it has printed so far is public.
         self.current = self.secret
 
+    def begin(self, title: str) -> None:
+        """The title stands before what is printed next, if anything is."""
+        self._read()
+        self._heading = f"[{title}]\n".encode(errors="replace")
+
     def wait_for_end(self) -> None:
         # Outside the sandbox a process that left the runner's group can hold the pipe open.
         self._reader.join(timeout=2)
@@ -53,7 +59,11 @@ class Log:
         with self._lock, contextlib.suppress(BlockingIOError):
             if self._open:
                 chunk = os.read(self._pipe, 1 << 16)
+                if chunk and self._heading:
+                    self.current.add(b"\n" * (not self._at_margin) + self._heading)
+                    self._heading = b""
                 self.current.add(chunk)
+                self._at_margin = chunk.endswith(b"\n")
                 self._bytes_left -= len(chunk)
                 self._open = bool(chunk) and not self.flooded
 

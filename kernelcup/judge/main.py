@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from kernelcup.errors import UsageError
 from kernelcup.judge import launcher
 from kernelcup.judge.options import Sandbox
+from kernelcup.judge.requests import ImportFailed
 from kernelcup.runner import linux
 from kernelcup.runner.fork_server import end_descendants
 
@@ -28,16 +29,19 @@ def _serve(connection: Connection) -> None:
     from kernelcup.judge.process import Judge
 
     judge = Judge(connection.send)
-    while True:
-        request, *arguments = connection.recv()
-        if request == "restart":
-            return connection.send(None)
-        try:
-            connection.send(getattr(judge, request)(*arguments))
-        except UsageError as error:
-            connection.send(error)
-        if not judge.rest():
-            return None
+    try:
+        while True:
+            request, *arguments = connection.recv()
+            if request == "restart":
+                return connection.send(None)
+            try:
+                connection.send(getattr(judge, request)(*arguments))
+            except (UsageError, ImportFailed) as error:
+                connection.send(error)
+            if not judge.rest():
+                return None
+    finally:
+        judge.release()
 
 
 def _be_judge(connection: Connection) -> NoReturn:

@@ -70,6 +70,10 @@ class Options:
     sampling: Sampling = field(default_factory=Sampling)
     wrapper: tuple[str, ...] = ()
     """A command to start each runner under, such as compute-sanitizer. Its output is logged."""
+    call_through: str = ""
+    """A function of `kernelcup.runner.wrappers` that such a command needs round each call."""
+    dump: Path | None = None
+    """A folder to save the first submission's first failing call in."""
 
     def __post_init__(self) -> None:
         if self.seed is not None and not 0 <= self.seed < 2**63:

@@ -18,6 +18,7 @@ from kernelcup.errors import ProblemError, UsageError
 from kernelcup.judge import device, lock, needs, seeds
 from kernelcup.judge.calibration import GpuCalibration, HostCalibration
 from kernelcup.judge.contestant import Contestant
+from kernelcup.judge.dump import dump_call
 from kernelcup.judge.options import Options, Progress, Sandbox
 from kernelcup.judge.plan import Phase, Share, plan
 from kernelcup.judge.reference import Reference, load_reference
@@ -57,10 +58,20 @@ class Run:
         self._done = 0
 
     def judge(self, remotes: Sequence[Remote], folder: Path) -> list[Result]:
+        with self.opened(remotes, folder) as reference:
+            for phase in self._phases:
+                with _withholding(phase):
+                    self._run_phase(reference, phase)
+            self._ask_for_libraries()
+        return self._results()
+
+    @contextlib.contextmanager
+    def opened(self, remotes: Sequence[Remote], folder: Path) -> Iterator[Reference]:
+        """Holds the GPU, with the runners calibrated and no submission imported yet."""
         purpose = f"{remotes[0].stage.submission.name} on {self._problem.name}"
         turn = lock.turn_on(self._device, purpose, self._progress, alone=bool(self._ranked))
         with turn, load_reference(self._problem, folder) as reference:
-            started, clock = datetime.datetime.now(datetime.UTC), time.monotonic()
+            self._started, self._clock = datetime.datetime.now(datetime.UTC), time.monotonic()
             for phase in self._phases:
                 with _withholding(phase):
                     for spec in (*phase.specs, *(s for share in phase.shares for s in share.due)):
@@ -69,14 +80,10 @@ class Run:
                 self._open(remotes)
                 if self._ranked:
                     self._calibrate()
-                for phase in self._phases:
-                    with _withholding(phase):
-                        self._run_phase(reference, phase)
-                self._ask_for_libraries()
+                yield reference
             finally:
                 for card in self._active():
                     card.retire()
-        return self._results(started, time.monotonic() - clock)
 
     @contextlib.contextmanager
     def _before_any_submission(self) -> Iterator[None]:
@@ -155,6 +162,8 @@ class Run:
                 return
             name = "a hidden case" if phase.secret else format_spec(without_seed(spec))
             self._progress(Progress(f"{phase.kind}  {name}", self._done, total))
+            for card in self._active():
+                card.contestant.remote.log.begin(f"{phase.kind} {name}")
             self._run_case(reference, phase, index, spec)
             self._done += 1
 
@@ -199,6 +208,10 @@ class Run:
             case = dataclasses.replace(case, status=failure.status, message=failure.message)
             failure.survivable &= self._options.mode is not Mode.LEADERBOARD
             failed_case = attempt.failed_case or format_spec(case.spec)
+            if self._options.dump and card is self._cards[0] and card.status is Status.PASSED:
+                outputs = attempt.failed_outputs
+                done = dump_call(self._options.dump, trial.reference, failed_case, outputs)
+                self._progress(Progress(done, notice=True))
             card.fail(failure, secret=case.kind if case.secret else None, failed_case=failed_case)
         card.cases.append(case)
 
@@ -218,7 +231,7 @@ class Run:
             except Failure as failure:
                 card.fail(failure, secret=Kind.TEST if self._phases[-1].secret else None)
 
-    def _results(self, started: datetime.datetime, wall_s: float) -> list[Result]:
+    def _results(self) -> list[Result]:
         described = self._device
         if self._monitor:
             versions = described.versions | self._monitor.versions
@@ -233,8 +246,8 @@ class Run:
             problem_version=self._problem.version,
             mode=self._options.mode,
             timer=Timer.JUDGE,
-            started=started.isoformat(timespec="seconds"),
-            wall_s=round(wall_s, 3),
+            started=self._started.isoformat(timespec="seconds"),
+            wall_s=round(time.monotonic() - self._clock, 3),
             warnings=tuple(self._monitor.warnings) if self._monitor else (),
         )
         # The reports' indices are those of the GPU's ranked cases.

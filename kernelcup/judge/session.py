@@ -1,15 +1,17 @@
 """The one way to run a file. The judge is a process of its own, so callers need no torch."""
 
+import contextlib
 import multiprocessing
 import os
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 from kernelcup.errors import ProblemError, UsageError
 from kernelcup.judge.answers import CaseCheck
 from kernelcup.judge.interpreter import python_command
 from kernelcup.judge.options import Options, Progress, Sandbox
+from kernelcup.judge.requests import Answer, ImportFailed, Opened, Request
 from kernelcup.judge.visibility import visible_devices
 from kernelcup.problem import Problem
 from kernelcup.result import Device, Result
@@ -54,6 +56,19 @@ class Session:
         Whatever a submission does ends in its result.
         """
         return self._ask("evaluate", list(submissions))
+
+    @contextlib.contextmanager
+    def hold(self, submission: Submission) -> Iterator[Opened]:
+        """Keeps the GPU, and a runner with this file, for `answer`. Ask nothing else meanwhile."""
+        try:
+            yield self._ask("hold", submission)
+        finally:
+            if self._judge and self._judge.serves(self.options.device):
+                self._judge.ask(("release",))
+
+    def answer(self, request: Request) -> Answer:
+        """A runner that dies of it is replaced. Raises `ImportFailed`."""
+        return self._running_judge().ask(("answer", request), self.progress)
 
     def compile(self, submission: Submission) -> None:
         """Only imports it, so that what it builds then is in its cache. A failure is ignored."""
@@ -134,7 +149,7 @@ class _JudgeProcess:
         except BaseException:
             self.close()
             raise
-        if isinstance(answer, UsageError):
+        if isinstance(answer, UsageError | ImportFailed):
             raise answer
         return answer
 

@@ -56,6 +56,8 @@ class Attempt:
     failed_case: str = ""
     """With its seed, as `--case` takes it."""
     failed_variant: int | None = None
+    failed_outputs: list[Any] = field(default_factory=list)
+    """What the failing call returned, if it did."""
     gates: dict[int | None, dict[str, float]] = field(default_factory=dict)
     """Of each variant that was called, and under None of the case itself."""
     samples: list[Sample] = field(default_factory=list)
@@ -166,6 +168,7 @@ class Trial:
         order = standing[first:] + standing[:first]
         timed = []
         for attempt in order:
+            call = None
             try:
                 if self._rounds == 1:
                     attempt.contestant.begin_case()
@@ -177,6 +180,7 @@ class Trial:
             except Failure as failure:
                 attempt.failure, attempt.failed_variant = failure, given.variant
                 attempt.failed_case = format_spec(without_seed(given.spec) | {"seed": given.seed})
+                attempt.failed_outputs = [call.output] if call else []
                 continue
             if attempt.calibration:
                 timed.append((attempt, attempt.calibration.sample(call)))

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import kernelcup
+from kernelcup import tuning
 from kernelcup.runner import cuda_entry
 
 _LIBRARY = "kernelcup.kernels"
@@ -82,7 +83,7 @@ def describe_error(error: BaseException) -> dict[str, Any]:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((own_folder, "<frozen"))
+        if not frame.filename.startswith((own_folder, tuning.__file__, "<frozen"))
     ]
     if len(frames) > _MAX_FRAMES:
         frames = frames[: _MAX_FRAMES // 2] + frames[-_MAX_FRAMES // 2 :]

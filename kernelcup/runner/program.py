@@ -14,11 +14,12 @@ from typing import Any
 
 import torch
 
-from kernelcup.runner import layout, linux, loader, memory, streams
+from kernelcup.runner import layout, linux, loader, memory, streams, tracing, wrappers
 from kernelcup.runner.channel import Channel, ChannelClosed
 from kernelcup.runner.driver import checked, cu
 from kernelcup.runner.handover import Exports, Handover
 from kernelcup.runner.signals import Signals, Step, Turn
+from kernelcup.tuning import Setting
 
 Reply = dict[str, Any]
 
@@ -62,12 +63,31 @@ class Runner:
             self._buffers[role][space] = buffer
         return {}
 
-    def load(self, path: Path, hide_library: bool, snapshot: Path | None) -> Reply:
+    def load(self, path: Path, hide_library: bool, snapshot: Path | None, through: str) -> Reply:
         self._handover = self._last_call = None
         if self._device_type == "cuda":
             torch.cuda.empty_cache()
-        self._kernel = loader.load_kernel(path, hide_library, snapshot)
+        kernel = loader.load_kernel(path, hide_library, snapshot)
+        self._kernel = self._loaded = getattr(wrappers, through)(kernel) if through else kernel
         return {}
+
+    def find_space(self) -> Reply:
+        self._kernel = wrappers.SpaceFinder(self._loaded)
+        return {}
+
+    def time(self, label: str, setting: Setting) -> Reply:
+        self._kernel = wrappers.Candidate(self._loaded, label, setting)
+        return {}
+
+    def trace(self, launch_s: float, file: str) -> Reply:
+        self._kernel = tracing.Traced(self._loaded, launch_s, file)
+        return {}
+
+    def findings(self) -> Reply:
+        """Of the calls since `find_space` or `trace`."""
+        wrapper, self._kernel = self._kernel, self._loaded
+        assert isinstance(wrapper, wrappers.SpaceFinder | tracing.Traced)
+        return {"findings": wrapper.findings()}
 
     def begin_case(self, exports: bool) -> Reply:
         self._exports = Exports(exports)

@@ -11,6 +11,7 @@ an id, and:
     kernelcup:report:ATTEMPT  holds the report until the sender has stored it.
 """
 
+import dataclasses
 import json
 import time
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ from kernelcup import records
 from kernelcup.board.store import new_uid
 from kernelcup.errors import RecordError, UsageError
 from kernelcup.judge import Options
+from kernelcup.judge.requests import Answer, ImportFailed, Opened, Request
 from kernelcup.problem import Problem
 from kernelcup.result import Result
 from kernelcup.server.queue import MAX_ATTEMPTS
@@ -135,13 +137,32 @@ class Fleet:
         self, problem: Problem, submissions: Sequence[Submission], options: Options, gpu: str
     ) -> list[Result]:
         """As the judge's `evaluate`, on a worker with that kind of GPU. Needs no server."""
-        task = Task.of(problem, submissions, options)
+        return list(self._run(Task.of(problem, submissions, options), gpu).results)
+
+    def ask(
+        self,
+        problem: Problem,
+        submission: Submission,
+        options: Options,
+        gpu: str,
+        requests: Sequence[Request],
+    ) -> tuple[Opened, tuple[Answer, ...]]:
+        """As `Session.hold`, and `Session.answer` for each request."""
+        task = Task.of(problem, [submission], options)
+        report = self._run(dataclasses.replace(task, requests=tuple(requests)), gpu)
+        if report.opened is None or len(report.answers) != len(requests):
+            raise UsageError("the worker must run the same kernelcup as this command")
+        return report.opened, report.answers
+
+    def _run(self, task: Task, gpu: str) -> Report:
         try:
             for _ in range(MAX_ATTEMPTS):
                 if report := self._attempt(task, gpu):
+                    if report.import_failure:
+                        raise ImportFailed(report.import_failure)
                     if fault := report.error or report.unmet_need:
                         raise UsageError(fault)
-                    return list(report.results)
+                    return report
         except BROKER_FAULTS as error:
             raise UsageError(f"cannot reach the broker: {error}") from None
         raise UsageError(f"no worker for {gpu} finished the run in {MAX_ATTEMPTS} attempts")

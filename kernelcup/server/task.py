@@ -13,6 +13,7 @@ from kernelcup.board.names import one_line
 from kernelcup.entries import judging, selection
 from kernelcup.errors import RecordError, UsageError
 from kernelcup.judge import Limits, Options, Progress, Sampling, Sandbox, Session
+from kernelcup.judge.requests import Answer, ImportFailed, Opened, Request
 from kernelcup.judge.staging import write_files
 from kernelcup.problem import Problem, is_safe_name, load_problem
 from kernelcup.result import Mode, Result
@@ -78,6 +79,8 @@ class Task:
     """If the one submission passes, its timed cases are run again under the profiler."""
     owner: str = ""
     """Tasks with one owner and problem share a compile cache. With none, compilers start cold."""
+    requests: tuple[Request, ...] | None = None
+    """If set, the one submission is not judged, but asked these."""
 
     @classmethod
     def of(cls, problem: Problem, submissions: Sequence[Submission], options: Options) -> Self:
@@ -106,6 +109,10 @@ class Report:
     profile: tuple[CaseProfile, ...] = ()
     unmet_need: str = ""
     """Why a `#!KERNELCUP needs` line rules this worker's device out. Then nothing was run."""
+    opened: Opened | None = None
+    answers: tuple[Answer, ...] = ()
+    import_failure: str = ""
+    """These three are for a task with requests."""
 
     def to_json(self) -> dict[str, Any]:
         return records.to_json(self) | {"results": [result.to_json() for result in self.results]}
@@ -139,7 +146,7 @@ def execute(task: Task, config: WorkerConfig, session: Session) -> Report:
     try:
         if task.schema > SCHEMA:
             raise UsageError("the job comes from a newer kernelcup; upgrade this worker")
-        session.options = options = Options(
+        session.options = Options(
             mode=task.mode,
             cases=task.cases,
             seed=task.seed,
@@ -157,10 +164,15 @@ def execute(task: Task, config: WorkerConfig, session: Session) -> Report:
                 return Report(unmet_need=reason)
         problem, profile = _problem(task), []
         session.problem = problem
+        if task.requests is not None:
+            with session.hold(candidates[0].submission) as opened:
+                return Report(opened=opened, answers=tuple(map(session.answer, task.requests)))
         judged = judging.judge_in(session, candidates)
         if task.traced and (first := judged[0]).result.passed:
             submission, cases = first.candidate.submission, first.result.timed_cases
-            profile = trace_cases(problem, submission, options, cases, _log_notice)
+            profile = trace_cases(session, submission, cases)
+    except ImportFailed as error:
+        return Report(error=str(error), import_failure=str(error))
     except (UsageError, OSError) as error:
         return Report(error=str(error) or type(error).__name__)
     libraries = tuple(pack_files(each.library) for each in judged)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from kernelcup.errors import UsageError
 from kernelcup.judge import Options
 from kernelcup.problem import Problem
+from kernelcup.runner.timeline import short_name
 from kernelcup.spec import Spec
 from kernelcup.submission import Submission
-from kernelcup.tools import steering, vendor
-from kernelcup.tools.timeline import short_name
+from kernelcup.tools import vendor
 
 MAX_LAUNCHES = 200
 _DURATION = "gpu__time_duration.sum"
@@ -47,9 +47,8 @@ def count(
         *("--launch-count", str(MAX_LAUNCHES)),
         *("--metrics", ",".join([_DURATION, *_FIGURES.values()])),
     ]
-    stand_in = steering.stand_in(problem, submission, "counted")
-    options = dataclasses.replace(options, cases=(spec,))
-    result, log = vendor.run_under(command, problem, stand_in, options)
+    options = dataclasses.replace(options, cases=(spec,), call_through="counted")
+    result, log = vendor.run_under(command, problem, submission, options)
     counters = read_log(log)
     if not (counters or result.passed):
         raise UsageError(f"ncu gave no figures: {result.message}\n{log[-1000:]}".strip())

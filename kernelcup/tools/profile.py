@@ -1,8 +1,6 @@
 """Where a submission's time goes: the judged time of each case, and then its kernels."""
 
-import contextlib
 import dataclasses
-import functools
 import json
 import tempfile
 from collections.abc import Callable, Sequence
@@ -12,18 +10,14 @@ from typing import Any
 
 from kernelcup import records
 from kernelcup.errors import RecordError
-from kernelcup.judge import Options, Progress, Sandbox, evaluate
-from kernelcup.judge.process import judge, show_only
+from kernelcup.judge import Options, Progress, Session
+from kernelcup.judge.requests import Answer, ImportFailed, Request, Want
 from kernelcup.problem import Problem
-from kernelcup.result import Case, Device, Mode, Result, Status
-from kernelcup.spec import Spec, format_spec
+from kernelcup.result import Case, Device, Mode, Status
+from kernelcup.runner.timeline import Event, Timeline
+from kernelcup.spec import format_spec
 from kernelcup.submission import Submission
-from kernelcup.tools import nsight, steering
-from kernelcup.tools.bench import LocalBench
-from kernelcup.tools.timeline import Event, Timeline
-
-OnProgress = Callable[[Progress], None]
-_RunOrders = Callable[[tuple[Spec, ...]], Sequence[Case | Result]]
+from kernelcup.tools import nsight
 
 
 @dataclass(frozen=True)
@@ -63,32 +57,22 @@ def profile(
     problem: Problem,
     submission: Submission,
     options: Options,
-    progress: OnProgress = lambda step: None,
+    progress: Callable[[Progress], None] = lambda step: None,
     *,
     trace: bool = False,
     ncu: bool = False,
 ) -> Profile:
     program = nsight.find() if ncu else None
     options = dataclasses.replace(options, mode=Mode.BENCHMARK)
-    run: _RunOrders
-    with contextlib.ExitStack() as stack:
-        if options.sandbox is Sandbox.OFF:
-            # An author's own file is judged in this process. It and both runners then import torch
-            # side by side, which is most of the wait.
-            show_only(options.device)
-            stand_in = steering.stand_in(problem, submission, "traced")
-            bench = stack.enter_context(LocalBench(problem, stand_in, options, progress))
-            (result,) = judge(problem, [submission], options, progress)
-            run = functools.partial(_run_on_bench, bench, progress)
-        else:
-            (result,) = evaluate(problem, [submission], options, progress)
-            run = functools.partial(_run_judged, problem, submission, options, progress)
+    with (
+        Session(problem, options, progress) as session,
+        tempfile.TemporaryDirectory(prefix="kernelcup-") as folder,
+    ):
+        (result,) = session.evaluate([submission])
         if not result.cases:
-            raise steering.ImportFailed(result.message)
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelcup-")))
-        cases = _trace(run, result.cases, folder if trace else None)
-        events = _chrome_trace(cases, folder) if trace else None
-    options = dataclasses.replace(options, device="auto")  # The others are hidden by now.
+            raise ImportFailed(result.message)
+        cases = trace_cases(session, submission, result.cases, Path(folder) if trace else None)
+        events = _chrome_trace(cases, Path(folder)) if trace else None
     for index, each in enumerate(cases):
         if program and each.timeline:
             progress(Progress(f"counting  {format_spec(each.judged.spec)}", index, len(cases)))
@@ -98,61 +82,27 @@ def profile(
 
 
 def trace_cases(
-    problem: Problem,
-    submission: Submission,
-    options: Options,
-    judged: Sequence[Case],
-    progress: OnProgress = lambda step: None,
+    session: Session, submission: Submission, judged: Sequence[Case], folder: Path | None = None
 ) -> list[CaseProfile]:
     """Traces those that passed in a new runner, since a profiler slows its process for good."""
-    return _trace(functools.partial(_run_judged, problem, submission, options, progress), judged)
-
-
-def _trace(
-    run: _RunOrders, judged: Sequence[Case], folder: Path | None = None
-) -> list[CaseProfile]:
     cases = [CaseProfile(case) for case in judged]
-    passed = [index for index, case in enumerate(judged) if case.status is Status.PASSED]
-    orders = tuple(
-        steering.with_order(judged[index].spec, trace=folder and str(folder / f"{index}.json"))
-        for index in passed
-    )
-    for index, outcome in zip(passed, run(orders) if orders else (), strict=True):
-        cases[index] = _traced(judged[index], outcome)
+    with session.hold(submission):
+        for index, case in enumerate(judged):
+            if case.status is Status.PASSED:
+                file = str(folder / f"{index}.json") if folder else ""
+                answer = session.answer(Request(Want.TRACE, case.spec, trace_file=file))
+                cases[index] = _traced(case, answer)
     return cases
 
 
-def _run_on_bench(bench: LocalBench, progress: OnProgress, orders: tuple[Spec, ...]) -> list[Case]:
-    progress(Progress("tracing"))
-    return [case for _, case in bench.run(orders)]
-
-
-def _run_judged(
-    problem: Problem,
-    submission: Submission,
-    options: Options,
-    progress: OnProgress,
-    orders: tuple[Spec, ...],
-) -> list[Case | Result]:
-    portable = options.sandbox is not Sandbox.OFF
-    (result,) = evaluate(
-        steering.steered(problem),
-        [steering.stand_in(problem, submission, "traced", portable=portable)],
-        dataclasses.replace(options, mode=Mode.TEST, cases=orders),
-        lambda step: progress(step if step.notice else dataclasses.replace(step, text="tracing")),
-    )
-    return [*result.cases, *[result] * (len(orders) - len(result.cases))]
-
-
-def _traced(judged: Case, outcome: Case | Result) -> CaseProfile:
-    """`outcome` is the whole run's if that ended before this case."""
-    status, message = outcome.status, outcome.message
-    if isinstance(outcome, Case) and status is Status.PASSED:
+def _traced(judged: Case, answer: Answer) -> CaseProfile:
+    status, message = answer.case.status, answer.case.message
+    if status is Status.PASSED:
         try:
-            return CaseProfile(judged, records.from_json(Timeline, steering.answer_in(outcome)))
-        except (RecordError, ValueError, RecursionError):
+            return CaseProfile(judged, records.from_json(Timeline, answer.findings))
+        except RecordError:
             status, message = Status.ERROR, "the runner's timeline is malformed"
-    message = f"under the profiler: {steering.without_our_frames(message)}"
+    message = f"under the profiler: {message}"
     return CaseProfile(dataclasses.replace(judged, status=status, message=message))
 
 

@@ -13,10 +13,10 @@ from kernelcup.errors import UsageError
 from kernelcup.judge import Options, Progress
 from kernelcup.problem import Problem
 from kernelcup.result import Status
+from kernelcup.runner.timeline import short_name
 from kernelcup.spec import Spec
 from kernelcup.submission import Submission
-from kernelcup.tools import steering, vendor
-from kernelcup.tools.timeline import short_name
+from kernelcup.tools import vendor
 
 _SMALL_CASES = 4
 _MAX_REPORTS = 1000
@@ -72,9 +72,9 @@ def sanitize(
     progress: Callable[[Progress], None] | None = None,
 ) -> list[Sanitized]:
     program = vendor.find_program("compute-sanitizer")
-    options = dataclasses.replace(options, cases=options.cases or small_cases(problem))
-    stand_in = steering.stand_in(problem, submission, "fenced")
-    unpooled = dataclasses.replace(stand_in, environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
+    cases = options.cases or small_cases(problem)
+    options = dataclasses.replace(options, cases=cases, call_through="fenced")
+    unpooled = dataclasses.replace(submission, environment={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
     paths, outcomes = _paths_by_name(problem, submission), []
     for tool in tools:
         command = [program, "--tool", tool, "--print-limit", str(_MAX_REPORTS)]
@@ -83,10 +83,10 @@ def sanitize(
         # In torch's pool one tensor's overrun lands in the next, and no tool sees it.
         pooled = tool not in (Tool.MEMCHECK, Tool.INITCHECK)
         run = functools.partial(vendor.run_under, command, problem, options=options)
-        result, log = run(stand_in if pooled else unpooled, progress=progress)
+        result, log = run(submission if pooled else unpooled, progress=progress)
         note = ""
         if not pooled and "captur" in result.message and not read_log(log):
-            result, log = run(stand_in, progress=progress)
+            result, log = run(submission, progress=progress)
             note = "it captures a CUDA graph, which needs torch's pool: small overruns can hide"
         findings = tuple(
             dataclasses.replace(each, file=paths.get(each.file, each.file))
@@ -94,8 +94,7 @@ def sanitize(
         )
         if result.passed and not findings and not says_clean(log):
             raise UsageError(f"{tool} did not report a clean run, nor a fault:\n{log[-1000:]}")
-        message = steering.without_our_frames(result.message)
-        outcomes.append(Sanitized(tool, result.status, message, findings, note))
+        outcomes.append(Sanitized(tool, result.status, result.message, findings, note))
     return outcomes
 
 

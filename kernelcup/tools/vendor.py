@@ -26,7 +26,7 @@ def find_program(name: str) -> str:
 def run_under(
     command: Sequence[str],
     problem: Problem,
-    stand_in: Submission,
+    submission: Submission,
     options: Options,
     progress: Callable[[Progress], None] | None = None,
 ) -> tuple[Result, str]:
@@ -43,7 +43,7 @@ def run_under(
             limits=dataclasses.replace(options.limits, timeout_s=timeout_s),
         )
         try:
-            (result,) = evaluate(problem, [stand_in], options, progress)
+            (result,) = evaluate(problem, [submission], options, progress)
         except UsageError:
             refuse_if_barred(name, Path(log.name).read_text(errors="replace"))
             raise

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from kernelcup import shipped
@@ -53,10 +54,27 @@ def test_a_failure_prints_a_command_that_fails_on_the_same_input():
     (command,) = [line for line in first.stdout.splitlines() if "--case" in line]
     second = kernelcup(*shlex.split(command)[1:], "--json")
     result = Result.from_json(json.loads(second.stdout))
-    assert (second.exit_code, result.status, result.log) == (1, "wrong", "hi\n")
+    assert (second.exit_code, result.status, result.log.endswith("]\nhi\n")) == (1, "wrong", True)
     assert result.message in first.stdout
     assert result.secret.failed_case in command
     assert json.loads(second.stdout)["reproduce"] == command.strip()
+
+
+def test_the_first_failing_call_is_saved_and_the_log_names_each_case():
+    source = """print("imported")
+def custom_kernel(x):
+    if len(x) != 3: print(len(x), end="")
+    return x.sin() if len(x) < 5 else x.mul_(2)[:9][8 // (len(x) - 9):]
+"""
+    Path("a.py").write_text(source)
+    command = ("eval", "a.py", "-p", SLOW_SINE, "--mode", "test", "--dump", "out/1", "--json")
+    done = kernelcup(*command, *(f"--case=size: {size}" for size in (2, 3, 30, 40)))
+    wanted = "imported\n[test size: 2]\n2\n[test size: 30]\n30\n[test size: 40]\n40"
+    assert json.loads(done.stdout)["log"] == wanted and "input.pt and output.pt" in done.stderr
+    data, output = (torch.load(f"out/1/{name}.pt") for name in ("input", "output"))
+    assert len(data) == 30 and torch.equal(output, 2 * data[:9])
+    assert "ZeroDivisionError" in kernelcup(*command, "--case", "size: 9").stdout
+    assert len(torch.load("out/1/input.pt")) == 9 and not Path("out/1/output.pt").exists()
 
 
 @pytest.mark.parametrize("flags", [("gone.py",), ("--mode", "fast"), ("--no-such-flag",)])

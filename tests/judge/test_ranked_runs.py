@@ -68,7 +68,7 @@ def ranked(judge_all, toy):
 
 
 def scales(result):
-    return [int(line.split()[0]) for line in result.whole_log.splitlines()]
+    return [int(line.split()[0]) for line in result.whole_log.splitlines() if line[0] != "["]
 
 
 def test_every_case_of_the_sweep_is_checked_and_recorded(ranked):

@@ -49,7 +49,7 @@ def ranked(judge_all):
 
 
 def calls(result):
-    return [line.split() for line in (result.log + result.secret.log).splitlines()]
+    return [line.split() for line in result.whole_log.splitlines() if line[0] != "["]
 
 
 def test_every_call_gets_a_new_input_and_every_file_the_same(ranked):
@@ -78,7 +78,7 @@ def test_the_public_part_tells_nothing_of_a_secret_case(ranked):
     ]
     assert "scale" in result.secret.cases[0].spec
     assert "telling" in result.secret.cases[0].message and "telling" in result.secret.log
-    assert result.log == "hello\n"
+    assert result.log == "[test size: 1000]\nhello\n"
     public = json.dumps(result.public().to_json())
     assert not any(word in public for word in ("telling", "scale", str(result.secret.seed)))
 

@@ -42,7 +42,7 @@ RECORDS = {
     "kernelcup.batch.summary": "Summary",
     "kernelcup.tools.nsight": "Counters",
     "kernelcup.tools.sanitize": "Sanitized Finding Tool",
-    "kernelcup.tools.timeline": "Timeline Kernel Gap",
+    "kernelcup.runner.timeline": "Timeline Kernel Gap",
     "kernelcup.tools.tune.tuner": "TunedCase",
 }
 

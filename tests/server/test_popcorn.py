@@ -12,10 +12,10 @@ import pytest
 
 from kernelcup.judge import Sampling, Sandbox
 from kernelcup.result import Case, Kind, Status
+from kernelcup.runner.timeline import Kernel, Timeline
 from kernelcup.server import profiles
 from kernelcup.server.task import Report, WorkerConfig, execute
 from kernelcup.tools import profile
-from kernelcup.tools.timeline import Kernel, Timeline
 from tests.board.support import failure
 from tests.judge.support import judge_in_this_process
 from tests.server.support import SOURCE, accepted, as_popcorn, until, upload

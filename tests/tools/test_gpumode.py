@@ -174,8 +174,7 @@ def test_times_are_in_nanoseconds():
     assert figures["err"] == pytest.approx(figures["std"] / figures["runs"] ** 0.5)
 
 
-def test_a_profile_comes_in_their_base64(monkeypatch):
-    monkeypatch.setattr("kernelcup.tools.profile.evaluate", judge)  # Spares two imports of torch.
+def test_a_profile_comes_in_their_base64():
     stage(b"n: 2; seed: 3\n")
     code, keys = answered("profile", "cases.txt", CUDA_VISIBLE_DEVICES="")
     assert (code, keys["check"]) == (0, "pass")

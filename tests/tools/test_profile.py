@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from kernelcup.tools.timeline import Timeline, short_name, split
+from kernelcup.runner.timeline import Timeline, short_name, split
 from tests.tools.support import cli, write
 
 

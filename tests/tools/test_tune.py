@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 
 from kernelcup.errors import UsageError
-from kernelcup.tools import stand_ins
-from kernelcup.tools.steering import Ordered
+from kernelcup.runner.wrappers import Candidate
 from kernelcup.tools.tune import table
 from kernelcup.tools.tune.search import Effort, Grid, search
 from kernelcup.tuning import Space, device_label, remembered
@@ -42,7 +41,7 @@ def test_a_killed_search_resumes_without_repeating_work_and_finds_the_best(tmp_p
         *[("screen", "gate", "passed"), ("screen", "raise", "error"), ("screen", "best", "passed")],
         *[("final", "best", "passed"), ("final", "slow", "passed")],
     ]
-    assert "kernelcup/tools" not in case["measurements"][4]["message"]
+    assert "kernelcup/runner" not in case["measurements"][4]["message"]
     assert list(Counter(calls.read_text().split())) == ["gate", "raise", "best", "slow"]
 
     assert "}  # kept" in file.read_text()
@@ -97,19 +96,15 @@ def test_an_empty_space_is_refused_with_its_key_and_the_author_s_line_alone(tmp_
     ran = cli("tune", tunable(tmp_path), "-p", double, "--json")
     message = json.loads(ran.stdout)["message"]
     assert ran.exit_code == 1 and "'way' in the space 'way' must have from 1" in message
-    assert re.findall(r'File ".*/(.*)", line (\d+)', message) == [("k.py", "8")]
-    assert "stand_ins" not in message
+    assert re.findall(r'File "(.*)", line (\d+)', message) == [("k.py", "8")]
 
 
 def test_a_call_that_remembers_its_choice_is_not_timed_as_another_candidate(monkeypatch):
     monkeypatch.setattr(Space, "_tuner", None)
     remembered = functools.cache(Space("s", {}, a=[1, 2]).choose)
-    obey = stand_ins.tuned(lambda data: remembered(data).a)
-    order = {"label": "s 8", "calls": 3, "budget_s": 0}
-    times, output = obey(Ordered(order | {"setting": {"a": 2}}, 8))
-    assert (len(json.loads(times)), output) == (3, 2)
+    assert Candidate(remembered, "s 8", {"a": 2})(8).a == 2
     with pytest.raises(RuntimeError, match="did not ask `choose`"):
-        obey(Ordered(order | {"setting": {"a": 1}}, 8))
+        Candidate(remembered, "s 8", {"a": 1})(8)
 
 
 @pytest.mark.parametrize(

@@ -7,34 +7,38 @@ import json
 import math
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelcup.board.database import Database
 from kernelcup.entries.sources import find_sources, parse, staged_modules
-from kernelcup.judge import Progress
+from kernelcup.judge import Progress, Sampling
+from kernelcup.judge.requests import Answer, Request, Want
 from kernelcup.problem import Problem
-from kernelcup.result import Case, Status
+from kernelcup.result import Case, Device, Status
 from kernelcup.spec import Spec, format_spec, without_seed
 from kernelcup.submission import Submission
-from kernelcup.tools import steering
-from kernelcup.tools.bench import Bench
 from kernelcup.tools.tune import table
 from kernelcup.tools.tune.journal import Journal, Measurement, Search
 from kernelcup.tools.tune.search import Effort, Grid, Point, gains, search
 from kernelcup.tuning import Setting
 
+Ask = Callable[[Sequence[Request]], Iterable[tuple[int, Answer]]]
+"""Gives each answer with its request's index, as it comes."""
+
 
 class _Stage(NamedTuple):
     inputs: int
     """Fresh ones for each candidate, and as many outputs checked."""
-    calls: int
-    budget_s: float
-    """Both for each input."""
+    sampling: Sampling
+    """For each input."""
 
 
-_STAGES = {"screen": _Stage(1, 7, 0.003), "final": _Stage(3, 15, 0.01)}
+_STAGES = {
+    "screen": _Stage(1, Sampling(budget_s=0.01, min_calls=3, max_calls=7)),
+    "final": _Stage(3, Sampling(budget_s=0.03, min_calls=3, max_calls=15)),
+}
 _FINALISTS = 4
 _DROPPED_BEYOND = 1.25
 
@@ -71,7 +75,8 @@ def source_digest(problem: Problem, submission: Submission) -> str:
 class Tuner:
     problem: Problem
     source_sha256: str
-    bench: Bench
+    device: Device
+    ask: Ask
     database: Database
     effort: Effort
     fresh: bool = False
@@ -79,14 +84,13 @@ class Tuner:
 
     def tune(self, specs: Sequence[Spec]) -> list[TunedCase]:
         specs = [without_seed(spec) for spec in specs]
-        asked = dict(self.bench.run([steering.with_order(spec) for spec in specs]))
-        answers = [steering.answer_in(asked[index]) for index in range(len(specs))]
-        grids = [answer and Grid.from_answer(answer) for answer in answers]
+        asked = dict(self.ask([Request(Want.SPACE, spec) for spec in specs]))
+        spaces = [asked[index].findings for index in range(len(specs))]
+        grids = [space and Grid.from_answer(space) for space in spaces]
         cases: list[TunedCase] = []
         for index, (spec, grid) in enumerate(zip(specs, grids, strict=True)):
             if not grid:
-                message = steering.without_our_frames(asked[index].message)
-                cases.append(TunedCase(spec, asked[index].status, message))
+                cases.append(TunedCase(spec, asked[index].case.status, asked[index].case.message))
                 continue
             # The table has one setting for a key, which must then be right for all its cases.
             settled = [case.setting for case in cases if case.label == grid.label and case.setting]
@@ -95,7 +99,7 @@ class Tuner:
         return cases
 
     def search_key(self, spec: Spec) -> Search:
-        device = self.bench.device
+        device = self.device
         return Search(
             problem=self.problem.name,
             problem_version=self.problem.version,
@@ -170,13 +174,12 @@ class _CaseSearch:
         settings = [self._grid.setting(point) for point in points]
         new = [setting for setting in settings if not self._journal.find(stage, setting)]
         self._resumed += len(settings) - len(new)
-        inputs, calls, budget_s = _STAGES[stage]
-        order = {"label": self._grid.label, "calls": calls, "budget_s": budget_s}
-        # In turns, so that a drift of the card's clocks touches all alike.
-        orders = [steering.with_order(self._spec, setting=each, **order) for each in new] * inputs
+        inputs, sampling = _STAGES[stage]
+        requests = [Request(Want.TIME, self._spec, self._grid.label, s, sampling) for s in new]
         turns: list[list[Case]] = [[] for _ in new]
-        for index, case in self._tuner.bench.run(orders):
-            (own := turns[index % len(new)]).append(case)
+        # In turns, so that a drift of the card's clocks touches all alike.
+        for index, answer in self._tuner.ask(requests * inputs):
+            (own := turns[index % len(new)]).append(answer.case)
             if len(own) == inputs:
                 self._record(_measurement(stage, new[index % len(new)], own))
         made = [found for setting in settings if (found := self._journal.find(stage, setting))]
@@ -192,8 +195,7 @@ class _CaseSearch:
 def _measurement(stage: str, setting: Setting, turns: Sequence[Case]) -> Measurement:
     """A median, so that one stall of the machine does not drop a good candidate."""
     if failed := next((case for case in turns if case.status is not Status.PASSED), None):
-        message = steering.without_our_frames(failed.message)
-        return Measurement(stage, setting, failed.status, message, None, 0)
-    times = [steering.answer_in(case) for case in turns]
+        return Measurement(stage, setting, failed.status, failed.message, None, 0)
+    times = [case.samples_s for case in turns]
     time_s = statistics.median(times[0] if len(times) == 1 else map(statistics.fmean, times))
     return Measurement(stage, setting, Status.PASSED, "", time_s, sum(map(len, times)))
