@@ -40,6 +40,7 @@ def parse_spec(text: str) -> Spec:
             spec[key] = _parse_value(written)
         except UsageError as error:
             cause = str(error).removeprefix("line 1: ")
+            cause += f"; write the case as {_FORM}" if ":" in written else ""
             raise UsageError(f"cannot read {key!r} in the case: {cause}") from None
         if isinstance(spec[key], dict):  # As task.yml writes it, with commas.
             raise UsageError(f"{part.strip()!r} in the case is not of the form {_FORM}")
