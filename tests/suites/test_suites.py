@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from kernelcup.entries.selection import shipped_candidates
 from kernelcup.errors import ProblemError
 from kernelcup.judge import Options, Sampling, Sandbox
+from kernelcup.judge.plan import plan
 from kernelcup.judge.process import judge
 from kernelcup.judge.reference import load_reference
 from kernelcup.judge.staging import write_files
@@ -122,6 +123,23 @@ def test_kernelbench_entries_run_unchanged_and_a_ranked_run_fails_the_identity(t
     assert identity.cases[0].status == "passed" and identity.status == "wrong"
     assert "only kernelcup's stricter check fails it" in json.dumps(identity.to_json())
     assert "no class ModelNew" in echo.message
+
+
+@pytest.mark.parametrize(
+    ("case", "stresses"),
+    [
+        ({"width": 7}, {"given", "signed", "small", "large"}),
+        ({"width": 7, "stress": "small"}, set()),
+        ({"width": 7, "seed": 1}, set()),
+    ],
+)
+def test_a_shrunk_case_gets_the_stricter_checks_too(tmp_path, case, stresses):
+    problem = model_problem(tmp_path, "x.relu()")
+    (sweep,) = plan(problem, Options(Mode.SWEEP, (case,)), "cpu", 0)
+    _, ranked = plan(problem, Options(Mode.LEADERBOARD, (case,)), "cpu", 0)
+    assert sweep.specs[0] == case and ranked.specs == (case,)
+    for added in (sweep.specs[1:], [spec for share in ranked.shares for spec in share.due]):
+        assert sorted(map(str, added)) == sorted(str(case | {"stress": each}) for each in stresses)
 
 
 def test_zeros_pass_a_wide_softmax_only_by_the_suites_own_check(tmp_path):
