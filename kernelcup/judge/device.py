@@ -24,7 +24,7 @@ _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 def describe_chosen(choice: str) -> Device:
-    """The one device that `process.show_only(choice)` has left visible."""
+    """The one device that `visible_devices(choice)` has left visible."""
     versions = {
         "kernelcup": kernelcup.__version__,
         "python": platform.python_version(),
