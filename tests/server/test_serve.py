@@ -1,6 +1,7 @@
 """`kernelcup serve` as a process, with the real judge."""
 
 import socket
+from pathlib import Path
 
 from kernelcup import judge
 from kernelcup.server.queue import Queue
@@ -25,6 +26,7 @@ def test_an_upload_outlives_a_killed_server_and_is_ranked_once(home, problem):
         honest = accepted(client)
         borrowing = accepted(client, "import kernelcup.kernels\n" + SOURCE)
         until(queue.running)
+        assert "libtorch" not in Path(f"/proc/{server.pid}/maps").read_text()
         assert "another server" in cli("serve", "--competition", competition).stderr
     assert len(queue.running()) == 1
 
