@@ -17,6 +17,7 @@ from kernelcup.server.task import Report, Task
 from kernelcup.submission import Submission
 from tests.board.support import WRONG, cli, made_up
 from tests.server.support import (
+    SOURCE,
     Redis,
     accepted,
     as_popcorn,
@@ -26,6 +27,9 @@ from tests.server.support import (
     until,
     write_competition,
 )
+
+LASTING = f"import time; time.sleep(3)\n{SOURCE}"
+"""A warm worker would finish SOURCE between two heartbeats, and never be seen busy."""
 
 
 @pytest.fixture
@@ -61,16 +65,16 @@ def test_killing_a_worker_the_server_or_redis_loses_nothing(tmp_path, home, prob
         with server() as client:
             # Workers get the problem from the job alone.
             moved = problem.folder.rename(tmp_path / "moved")
-            first = accepted(client)
+            first = accepted(client, LASTING)
             name = busy_worker().name
             next(each for each in workers if f"/{each.pid}/" in name).kill()
             assert finished(client, first)["job"]["status"] == "succeeded"
             assert queue.status(first).attempts >= 2
 
-            second, third = accepted(client), accepted(client)
+            second, third = accepted(client, LASTING), accepted(client)
             busy_worker()
             broker.close()
-            fourth = accepted(client)
+            fourth = accepted(client, LASTING)
             broker.start()
             until(lambda: queue.status(second).is_over and queue.status(third).is_over)
             until(lambda: [job.attempt_id for job in queue.running()] == [busy_worker().attempt_id])
