@@ -18,6 +18,9 @@ from kernelcup.judge import diagnosis
 from kernelcup.kernels.arch import for_capability, hold
 from kernelcup.result import Device
 
+# NVML's reasons for clocks that stay low, and so may have been low in the calibration too. A power
+# cap comes and goes, and the judge retakes those calls.
+_THROTTLES = {0x8: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
 # Dense 16-bit tensor-core flops of one SM in one cycle.
 _FLOPS_PER_CYCLE = {"sm_70": 1024, "sm_80": 2048, "sm_90": 4096, "sm_100": 8192}
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
@@ -111,6 +114,7 @@ class Monitor:
         self.clocks: dict[str, int] = {}
         self._handle = None
         self._foreign = 0
+        self._throttles: set[str] = set()
         with contextlib.suppress(pynvml.NVMLError):
             pynvml.nvmlInit()
             self.versions["driver"] = pynvml.nvmlSystemGetDriverVersion()
@@ -124,6 +128,9 @@ class Monitor:
             running = len(pynvml.nvmlDeviceGetComputeRunningProcesses(self._handle))
             self._foreign = max(self._foreign, running - own_processes)
         with contextlib.suppress(pynvml.NVMLError):
+            reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self._handle)
+            self._throttles |= {name for bits, name in _THROTTLES.items() if reasons & bits}
+        with contextlib.suppress(pynvml.NVMLError):
             self.clocks = {
                 "sm_mhz": pynvml.nvmlDeviceGetClockInfo(self._handle, pynvml.NVML_CLOCK_SM),
                 "max_sm_mhz": pynvml.nvmlDeviceGetMaxClockInfo(self._handle, pynvml.NVML_CLOCK_SM),
@@ -132,7 +139,10 @@ class Monitor:
 
     @property
     def warnings(self) -> list[str]:
-        if not self._foreign:
-            return []
-        who = "another process" if self._foreign == 1 else f"{self._foreign} other processes"
-        return [f"{who} used the GPU during the run, so times may be too long"]
+        found = []
+        if self._foreign:
+            who = "another process" if self._foreign == 1 else f"{self._foreign} other processes"
+            found.append(f"{who} used the GPU during the run, so times may be too long")
+        if self._throttles:
+            found.append(f"the GPU throttled during the run: {', '.join(sorted(self._throttles))}")
+        return found

@@ -53,7 +53,7 @@ def test_an_amd_card_gets_its_own_nodes_chiplets(tmp_path):
 
 @pytest.mark.parametrize(
     ("processes", "reasons", "warned"),
-    [(2, 0x1, []), (3, 0, ["another process"]), (2, 0x24, ["heat, power cap"])],
+    [(2, 0x5, []), (3, 0, ["another process"]), (2, 0xA0, ["heat, power brake"])],
 )
 def test_strangers_and_throttling_are_warned_of(monkeypatch, processes, reasons, warned):
     answers = {
