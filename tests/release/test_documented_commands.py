@@ -59,7 +59,7 @@ def terminal(tmp_path, page):
     opened = Terminal(tmp_path)
     with contextlib.ExitStack() as stack:
         for name, text in files_for(page).items():
-            (opened.folder / name).parent.mkdir(exist_ok=True)
+            (opened.folder / name).parent.mkdir(parents=True, exist_ok=True)
             (opened.folder / name).write_text(text)
         if page == "hosting.md":
             if not shutil.which("redis-server"):
