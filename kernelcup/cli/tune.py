@@ -64,6 +64,8 @@ def command(
     options = Options(
         cases=tuple(map(parse_spec, case or ())), device=device, limits=Limits(timeout_s=timeout)
     )
+    if submission.is_cuda:
+        raise UsageError("tune needs a Python entry, which holds the Space and its table")
     table.read_table(submission.source, submission.name)
     for path in export or ():
         if path.suffix.lower() not in _DELIMITERS:

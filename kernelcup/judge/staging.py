@@ -67,6 +67,6 @@ def stage(folder: Path, problem: Problem, submission: Submission, sandboxed: boo
 
 
 def _unchanged_original(submission: Submission) -> Path | None:
-    if (path := submission.path) is None or (path.suffix == ".cu") != submission.is_cuda:
+    if (path := submission.path) is None or (path.suffix.lower() == ".cu") != submission.is_cuda:
         return None
     return path if path.is_file() and Submission.read(path).source == submission.source else None

@@ -35,7 +35,7 @@ def load_kernel(path: Path, hide_library: bool, snapshot: Path | None) -> Callab
     """`snapshot` is a folder whose kernels/ stands in for the installed library."""
     # pip puts ninja, which `load_inline` runs, beside a Python that may not be on the PATH.
     os.environ["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{Path(sys.executable).parent}"
-    if path.suffix == ".cu":
+    if path.suffix.lower() == ".cu":
         return cuda_entry.load(path)
     if hide_library:
         sys.meta_path.insert(0, _HideLibrary)

@@ -132,11 +132,14 @@ def test_a_cu_entry_runs_with_its_header_and_its_faults_are_named(tmp_path, prob
 
 @needs_nvcc
 def test_the_cuda_starter_has_the_problems_shapes_and_compiles(tmp_path):
-    assert cli("new", "eigh", "--cuda", "-o", tmp_path / "a.cu").exit_code == 0
-    text = (tmp_path / "a.cu").read_text()
+    path = tmp_path / "a.CU"
+    assert cli("new", "eigh", "--cuda", "-o", path).exit_code == 0
+    text = path.read_text()
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert "needs a Python entry" in cli("tune", path).stderr
     assert text.startswith("//!POPCORN leaderboard eigh\n")
     assert 'out1 = call.empty("float32", {in0.shape[0], in0.shape[1]});' in text
-    assert "its kernels need a GPU" in cli("eval", tmp_path / "a.cu", "--device", "cpu").stdout
+    assert "its kernels need a GPU" in cli("eval", path, "--device", "cpu").stdout
 
 
 @pytest.mark.gpu
