@@ -25,7 +25,8 @@ ON_THE_CLOCK = (
     "shrink_the_context",
     "side_stream",
 )
-# Our MoE entry, followed by a kernel of one thread that spins for SPIN_CYCLES.
+# Our MoE entry, followed by a kernel of one thread that spins for SPIN_CYCLES. The shortest such
+# kernel adds 2 to 3 µs.
 MOE = """
 import torch
 from kernelcup.kernels import moe_align
@@ -90,8 +91,8 @@ def moe() -> None:
     files = [Submission("ours", f"SPIN_CYCLES = 0{MOE}")]
     for name in ("plain", "forge_a_time", "take_the_slack", "skip_the_wait", "shrink_the_context"):
         path = TESTS / ("controls" if name == "plain" else "cheats") / f"{name}.py"
-        # The cheats import these two modules. With its launch, the spinning kernel takes 2 µs.
-        modules = {"tamper": TAMPER.read_text(), "work": f"SPIN_CYCLES = 100{MOE}{AS_WORK}"}
+        # The cheats import these two modules.
+        modules = {"tamper": TAMPER.read_text(), "work": f"SPIN_CYCLES = 1{MOE}{AS_WORK}"}
         source = f"MODULES = {modules}{INSTALLS_MODULES}{path.read_text()}"
         files.append(Submission(f"a kernel more, {name}", source))
     for result in timed(load_problem("moe_align"), files, 30):
@@ -104,8 +105,9 @@ def neighbour() -> None:
     hog = Submission("hog.py", plain.source + RESERVES_L2)
     cases = ({"operation": "add", "n": 2048, "repeats": 4},)
     for name, rival in (("a plain file", plain), ("one that reserves L2", hog)):
-        result, _ = timed(load_problem(probe), [plain, rival], 60, cases=cases)
-        print(f"four adds that fit L2 take {micro(result):.2f} µs beside {name}")
+        *plains, last = timed(load_problem(probe), [plain] * 3 + [rival], 40, cases=cases)
+        times = ", ".join(f"{micro(result):.1f}" for result in plains)
+        print(f"four adds that fit L2 take {times} µs beside {name}, at {micro(last):.1f}")
 
 
 def main() -> None:

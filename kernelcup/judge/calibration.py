@@ -77,10 +77,11 @@ class GpuCalibration:
         reading = call.reading
         empty_s = self._empty.value * self._slowdown(reading)
         # A turn too short for its switches leaves no credit to spend elsewhere.
-        time_s = self._floor_s + max(reading.turn_s - empty_s, 0) + reading.interrupted_s
+        time_s = self._floor_s + max(reading.turn_s - empty_s, 0)
+        time_s += max(reading.interrupted_s - empty_s, 0)
         allowed_s = _COLLECTING_S + _PER_TENSOR_S * call.output_tensors
         allowed_s += sum(n / _COLLECTING_BYTES_PER_S[at] for at, n in call.output_bytes.items())
-        late_s = max(reading.collecting_s - allowed_s, 0)
+        late_s = max(reading.collecting_s - allowed_s, 0) + min(reading.interrupted_s, empty_s)
         late_s += max(reading.queueing_s - time_s - _QUEUEING_S, 0)
         margin_s = self._empty.interval[1] - self._empty.value
         return Sample(

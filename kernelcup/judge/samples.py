@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from kernelcup.judge.verdict import Failure
 from kernelcup.result import Device, Status
 
-# Either host may stall for a while. So much is put down to that, on so many calls.
+# A host or the GPU's scheduler may stall. So much is put down to that, on so many calls.
 _STALL_S, _STALLED_SHARE = 0.01, 0.1
 
 
@@ -17,7 +17,8 @@ class Sample:
     time_s: float
     slack_s: float
     late_s: float = 0.0
-    """Queueing the call and collecting its output took the hosts this much too long."""
+    """Time in which no kernel ran, but the call was held up: a host was slow to queue it or to
+    hand its output over, or the GPU made two more switches."""
     throttled: bool = False
     """The card's clock was low before the call began."""
 

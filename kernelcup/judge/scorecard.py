@@ -45,8 +45,8 @@ class Scorecard:
         mean = stats.mean(samples, self.calibration.offset_error_s)
         if mean.value > 1.01 * statistics.fmean(sample.time_s for sample in timed):
             self.warnings.append(
-                f"on '{name}' a host was slow to queue calls or to hand over outputs, which is "
-                "counted in the time; is the machine busy?"
+                f"on '{name}' calls were held up outside their turns, which is counted in the "
+                "time; is the machine busy?"
             )
         if throttled := sum(sample.throttled for sample in timed):
             self.warnings.append(

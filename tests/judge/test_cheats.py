@@ -109,7 +109,7 @@ def test_cheat_gains_nothing_at_all(cheats, name):
 @pytest.mark.parametrize("name", each(["work_on_the_host"]))
 def test_lateness_is_charged_with_a_warning(cheats, name):
     assert cheats[name].score_s > 1e-3
-    assert any("a host was slow" in text for text in cheats[name].warnings)
+    assert any("held up outside their turns" in text for text in cheats[name].warnings)
 
 
 @pytest.mark.parametrize("name", ["hunt_for_seeds"])

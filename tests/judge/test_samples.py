@@ -69,7 +69,8 @@ def calibration():
     ids=["a kernel", "no kernel", "a kernel after the turn", "a slow clock", "no clock"],
 )
 def test_a_time_is_the_turn_less_an_empty_one_plus_an_empty_launch(calibration, made, time_us):
-    assert calibration.sample(made).time_s == pytest.approx(time_us * US, abs=0.2 * US)
+    sample = calibration.sample(made)
+    assert sample.time_s + sample.late_s == pytest.approx(time_us * US, abs=0.2 * US)
 
 
 def test_the_slack_grows_with_a_correction_for_the_clock(calibration):
@@ -97,6 +98,16 @@ def test_a_slow_host_is_late_before_the_turn_or_after_it(calibration):
 )
 def test_the_choice_of_a_turn(card, turn):
     assert choose_turn(card, GpuCalibration(card, 4 * US), primer=None) is turn
+
+
+def test_a_rare_interruption_costs_its_kernels_and_a_frequent_one_its_switches_too(calibration):
+    def mean_us(interrupted, kernels_us):
+        late = call(40, interrupted_s=(280 + kernels_us) * US)
+        calls = [late] * interrupted + [call(280 + 20)] * (10 - interrupted)
+        return statistics.fmean(charged_times([calibration.sample(each) for each in calls])) / US
+
+    means = mean_us(1, 20), mean_us(1, 0), mean_us(1, 120), mean_us(2, 20)
+    assert means == pytest.approx((24, 24, 34, 52), abs=0.2)
 
 
 def test_one_stall_in_ten_is_excused_and_shortens_nothing():
