@@ -19,8 +19,9 @@ from kernelcup.kernels import eigh, eigh_many, eigvalsh
 from kernelcup.kernels.eigensolver import cusolver
 from tests.eigensolver.hard_matrices import covariances, frobenius_errors
 
-ROWS = ["1000000x3", "100000x8", "1000x128", "1x1024", "1x4096", "1x11008", "many"]
-ROWS += ["1000x64:float64", "64x512:float64", "1x4096:float64", "1000x64:complex64"]
+ROWS = ["1000000x3", "100000x8", *(f"1x{n}" for n in (1024, 2048, 4096, 8192, 11008)), "many"]
+ROWS += [f"{shape}:float64" for shape in ("1x512", "64x512", "1x4096", "16x24", "1000x64")]
+ROWS += ["1000x64:complex64", "1x512:complex64"]
 MANY_ORDERS = [round(50 * (3072 / 50) ** (i / 23)) for i in range(24)]
 TORCH_MOST_MATRICES = 16384  # cuSOLVER refuses torch's call for about twice this
 SELF_WARMING_SECONDS = 0.3

@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from kernelcup.kernels import eigh
-from kernelcup.kernels.eigensolver import refine, vendor
+from kernelcup.kernels.eigensolver import refine, routing, vendor
 from tests.eigensolver.hard_matrices import (
     HARD,
     covariances,
@@ -58,11 +57,20 @@ def test_a_matrix_that_does_not_converge_goes_to_the_fallback(kernel_device, mon
     assert torch.maximum(*frobenius_errors(a, *answer)).max() < 20
 
 
+@pytest.mark.parametrize(
+    ("batch", "n", "is_refined"),
+    [(1, 256, False), (1000, 64, False), (10**5, 32, False), (1, 512, True), (1000, 128, True)],
+)
+def test_only_large_work_is_refined(kernel_device, batch, n, is_refined):
+    a = torch.empty((), dtype=torch.float64, device=kernel_device).expand(batch, n, n)
+    assert routing.choose(a, "high") is (routing.REFINED if is_refined else routing.VENDOR)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("n", [40, 150, 512])
 def test_hard_matrices_from_our_own_fp32_answers(n, monkeypatch):
     monkeypatch.setattr(vendor, "solve", never)
     a = hard(n).cuda()
-    residuals, defects = frobenius_errors(a, *eigh(lower_only(a)))
+    residuals, defects = frobenius_errors(a, *routing.REFINED.eigh(lower_only(a), "high"))
     # A product's chain of n equal terms, as in a star graph, can round the same way each time.
     assert residuals.max() < max(20, n / 2) and residuals.quantile(0.8) < 20 and defects.max() < 20

@@ -15,8 +15,9 @@ from kernelcup.kernels.eigensolver.small import tiny
 
 # In fp32 above n = 4, a thread takes so long over a matrix that a CTA is quicker for small batches.
 _ALWAYS_TINY_ORDER, _LEAST_TINY_BATCH = 4, 4096
-# Under this batch·n², cuSOLVER is done before refinement's launches and waits are.
-_LEAST_REFINED_ELEMENTS = 2**16
+# Refinement's launches and waits take about 3 ms. Under both this n and this batch·n², cuSOLVER may
+# be done by then.
+_LEAST_REFINED_ORDER, _LEAST_REFINED_ELEMENTS = 512, 2**23
 
 
 class EighCall(NamedTuple):
@@ -43,9 +44,8 @@ def choose(a: Tensor, precision: str) -> Solvers:
     ):
         return TINY
     if is_double:
-        # Refinement needs our fp32 solvers and fast fp64 products, so it needs Hopper.
-        has_solvers = syevd.supports(a) or (n <= 32 and jit.current_gpu().arch.wgmma)
-        return REFINED if has_solvers and a.numel() >= _LEAST_REFINED_ELEMENTS else VENDOR
+        is_large = n >= _LEAST_REFINED_ORDER or a.numel() >= _LEAST_REFINED_ELEMENTS
+        return REFINED if is_large and syevd.supports(a) else VENDOR
     if small.supports(a):
         return SMALL
     general = SYEVD if syevd.supports(a) else VENDOR
