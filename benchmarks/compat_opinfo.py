@@ -62,6 +62,7 @@ def compare(name: str, sample: Any) -> str:
 
 
 def main() -> None:
+    compat._MIN_SCORES = 0  # The samples are so small that all would go to torch.
     for name, dtypes in DTYPES.items():
         info = next(each for each in op_db if each.name == name)
         counts = collections.Counter(

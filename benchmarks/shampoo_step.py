@@ -16,7 +16,7 @@ import torch
 
 from kernelcup.kernels import compat
 
-STEPS = 4
+STEPS = 3
 
 
 def train() -> tuple[list[float], float]:

@@ -31,6 +31,8 @@ _PLAIN = (Tensor, torch.nn.Parameter)
 _EIGH_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _HALVES = (torch.bfloat16, torch.float16)
 _MAX_HEAD_DIM = 128  # Above it torch is as fast.
+# With fewer of both, the device is done within the 60 µs that our call takes the host.
+_MIN_SCORES, _MIN_KEY_ELEMENTS = 2**28, 2**25
 _FLASHINFER_BACKENDS = ("auto", "cutlass", "cute-dsl", "cudnn")
 
 
@@ -148,11 +150,15 @@ def _attendable(
         return False
     if q.requires_grad and torch.is_grad_enabled():
         return False
-    if q.ndim != 4 or not 0 < q.size(3) <= _MAX_HEAD_DIM or not _reachable(q, k, v) or k.ndim != 4:
+    if type(k) not in _PLAIN or q.is_nested or k.is_nested or not q.ndim == k.ndim == 4:
+        return False
+    (batch, heads, q_len, dim), (_, kv_heads, kv_len, _) = q.shape, k.shape
+    if batch * heads * q_len * kv_len < _MIN_SCORES and k.numel() < _MIN_KEY_ELEMENTS:
+        return False
+    if not 0 < dim <= _MAX_HEAD_DIM or not _reachable(q, k, v):
         return False
     if (k.requires_grad or v.requires_grad) and torch.is_grad_enabled():
         return False
-    (batch, heads, q_len, dim), (_, kv_heads, kv_len, _) = q.shape, k.shape
     if mask is not None:
         if causal or not _reachable(mask) or mask.dtype != torch.bool or mask.device != q.device:
             return False

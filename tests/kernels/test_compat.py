@@ -20,6 +20,11 @@ def randn(kernel_device):
     return draw
 
 
+@pytest.fixture(autouse=True)
+def any_size_is_worth_a_kernel(monkeypatch):
+    monkeypatch.setattr(compat, "_MIN_SCORES", 0)
+
+
 @pytest.fixture
 def served(monkeypatch):
     """The names of our functions that compat has called."""
@@ -98,7 +103,7 @@ def test_attention_takes_torchs_layout(randn, served, mask_shape, options, ours)
     assert served == ["sdpa"] * ours
 
 
-def test_other_calls_of_attention_are_torchs(randn, served):
+def test_other_calls_of_attention_are_torchs(randn, served, monkeypatch):
     q, k, v = randn(3, 2, 4, 5, 16).half()
     attend = compat.scaled_dot_product_attention
     for arguments in (
@@ -113,6 +118,8 @@ def test_other_calls_of_attention_are_torchs(randn, served):
         attend(q, k, v)
     with pytest.raises(RuntimeError, match="must match"):
         attend(q, k[:, :2], v[:, :2])
+    monkeypatch.setattr(compat, "_MIN_SCORES", 2 * 4 * 5 * 5 + 1)
+    attend(q, k, v)
     assert served == []
 
 

@@ -128,6 +128,11 @@ def _attend(
     q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
     arguments = q, k, v, visible, p, causal
     with torch._C._DisableAutocast():  # The result has q's dtype on every route.
+        if transforms_active():  # vmap has no rule for asking which back end torch would choose.
+            bias = None if visible is None else q.new_zeros(()).where(visible, -math.inf)
+            plain = torch._scaled_dot_product_attention_math
+            out = plain(q, k, v, bias, p, causal, scale=scale, enable_gqa=grouped)[0]
+            return out.transpose(1, 2)
         if q.is_cuda:
             choice = torch._fused_sdp_choice(*arguments, scale=scale, enable_gqa=grouped)
             is_safe = choice == _CUDNN and _cudnn_is_safe(call, q.shape[2], visible is not None)

@@ -10,7 +10,7 @@ def solve(a: Tensor, precision: str = "high") -> tuple[Tensor, Tensor]:
     """(L, Q) from the lower triangles of `a`, [batch, n, n]."""
     lower, spoilt = _finite(a)
     if not _has_cusolver(a):
-        values, vectors = torch.linalg.eigh(lower)
+        values, vectors = torch.ops.aten.linalg_eigh(lower)  # Never compat's patch.
     else:
         values, vectors = cusolver.xsyev_batched(lower)
         del lower
@@ -21,7 +21,9 @@ def solve(a: Tensor, precision: str = "high") -> tuple[Tensor, Tensor]:
 
 def eigenvalues(a: Tensor, precision: str = "high") -> Tensor:
     lower, spoilt = _finite(a)
-    values = cusolver.eigenvalues(lower) if _has_cusolver(a) else torch.linalg.eigvalsh(lower)
+    values = (
+        cusolver.eigenvalues(lower) if _has_cusolver(a) else torch.ops.aten.linalg_eigvalsh(lower)
+    )
     return values.masked_fill_(spoilt, torch.nan)
 
 
