@@ -57,7 +57,10 @@ class DeviceJudge:
             if len(self._references) >= _KEPT_REFERENCES:
                 del self._references[next(iter(self._references))]
             options = dataclasses.replace(self._options, mode=Mode.BENCHMARK)
-            (timed,) = self._evaluate(job.problem, [reference], options)
+            problem = job.problem
+            if problem.allow_reference is False:  # That rule is for the entries.
+                problem = dataclasses.replace(problem, allow_reference=True)
+            (timed,) = self._evaluate(problem, [reference], options)
             self._references[job.problem.folder] = timed
         return self._references[job.problem.folder]
 

@@ -55,6 +55,8 @@ def test_a_killed_suite_resumes_with_nothing_lost_or_repeated(tmp_path):
 def test_each_entry_gets_a_verdict_and_only_a_changed_one_another(tmp_path, monkeypatch):
     judge_in_this_process(monkeypatch)
     write(tmp_path / "problems", {"level1/19_ReLU.py": MODEL, "broken/task.yml": "tests: 3"})
+    with (tmp_path / "problems/double/task.yml").open("a") as task:
+        task.write("\nallow_reference: false")  # Which binds the entries, and not the reference.
     fast = "import torch\nModelNew = torch.nn.ReLU\n"
     files = {
         "level_1_problem_19_sample_0_kernel.py": fast,
