@@ -11,7 +11,11 @@ from kernelcup.cli import arguments, ranked
 from kernelcup.cli import board_arguments as flags
 from kernelcup.cli.terminal import console
 from kernelcup.entries import selection
+from kernelcup.errors import UsageError
 from kernelcup.judge import Limits, Sampling
+from kernelcup.server.schema import served_entries
+
+_SERVED = "`kernelcup admin rejudge` runs what was sent to a server, under its competition's rules"
 
 
 def command(
@@ -28,6 +32,13 @@ def command(
     """Run stored entries on their problem and timer as they are now. The old results are kept."""
     store = Store(default_home())
     work = selection.rejudge_work(store, problem, ids or (), every, device, ranked.skip)
+    served = served_entries(store)
+    if refused := sorted(served.intersection(ids or ())):
+        raise UsageError(f"submission {refused[0]} is not rejudged here: {_SERVED}")
+    for each, candidates in work:
+        if count := sum(candidate.entry_id in served for candidate in candidates):
+            ranked.skip(f"{count} of the entries for {each.name}", _SERVED)
+            candidates[:] = [kept for kept in candidates if kept.entry_id not in served]
     if not (as_json or any(candidates for _, candidates in work)):
         console().print(f"There is nothing to rejudge. {flags.other_store()}".strip())
     options = ranked.judge_options(device, sandbox, Sampling(budget_s=budget), Limits())

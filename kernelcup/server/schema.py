@@ -112,3 +112,11 @@ def existing_store(home: Path) -> Store:
     if not (home / FILE_NAME).exists():
         raise UsageError(f"there is no store in {home}; set KERNELCUP_HOME as the server has it")
     return open_store(home)
+
+
+def served_entries(store: Store) -> set[int]:
+    """Those that a server has queued. It adds no table to a store that was never served."""
+    with store.database.read() as db:
+        if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'jobs'").fetchone():
+            return set()
+        return {row[0] for row in db.execute("SELECT submission_id FROM jobs")}

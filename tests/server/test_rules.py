@@ -142,6 +142,14 @@ def test_a_rejudge_ranks_nothing_that_was_cancelled_or_only_tested(site, problem
     assert "Queued 0 of 0" in cli("admin", "rejudge").stdout
 
 
+def test_a_local_rejudge_leaves_uploads_to_the_competitions_rules(site):
+    site.enter(site.ann, 1e-3)
+    for flags, code in [(["--all"], 0), (["--id", 1], 2)]:
+        ran = cli("rejudge", *flags)
+        assert ran.exit_code == code and "`kernelcup admin rejudge`" in ran.stderr
+    assert len(site.store.entry(1).runs) == 1
+
+
 def test_only_an_upload_that_waits_for_its_first_run_can_be_cancelled(site):
     def cancel(client, entry_id):
         return client.post(f"/api/v1/submissions/{entry_id}/cancel").status_code
