@@ -44,7 +44,7 @@ def write_delimited(
     columns: Sequence[str], rows: Iterable[Sequence[Any]], out: TextIO, delimiter: str
 ) -> None:
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerow(map(_spreadsheet_cell, columns))
     writer.writerows([_spreadsheet_cell(value) for value in row] for row in rows)
 
 

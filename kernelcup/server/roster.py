@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,11 @@ from kernelcup.files import replacing
 
 _MAX_BYTES = 5_000_000
 _MAX_PEOPLE = 20_000
+# What people and formulas write for "none", less punctuation. All who had it would share sources.
+_NO_TEAM = {
+    *("", "na", "nan", "no", "none", "null", "noteam", "ref", "value"),
+    *("tba", "tbd", "unassigned", "alone", "solo", "individual"),
+}
 
 
 @dataclass(frozen=True)
@@ -92,6 +98,8 @@ def _parse(text: str) -> Roster:
             if len(people) == _MAX_PEOPLE:
                 raise UsageError(f"it is over the limit of {_MAX_PEOPLE:,} people")
             team = cells[keys.index("team")] if "team" in keys else ""
+            if team and re.sub(r"[-\u2010-\u2015_./#!?()]", "", names.folded(team)) in _NO_TEAM:
+                raise UsageError(f"row {row}: {team!r} is no team's name; leave the cell empty")
             people[folded] = Person(row, name, team, tuple(cells[index] for index in others))
     except csv.Error as error:
         raise UsageError(f"row {row + 1} is not valid CSV: {error}") from None

@@ -55,6 +55,9 @@ def test_a_roster_gives_the_same_accounts_however_it_was_saved(import_users, hom
         (ROSTER + "ann  lee,,", "row 5 repeats the name 'ann lee' of row 2"),
         (ROSTER + ",red,b@x", "row 5 has no name"),
         (ROSTER + "---", "row 5 has no name"),
+        (ROSTER + "Ray,-,", "row 5: '-' is no team's name"),
+        (ROSTER + "Ray,#N/A,", "row 5: '#N/A' is no team's name"),
+        (ROSTER + "Ray,No team,", "row 5: 'No team' is no team's name"),
         (ROSTER + "Roe, Ray,red,r@x", "row 5 has more cells than the header"),
         (ROSTER + '"Ray,red', "row 5 is not valid CSV"),
         (ROSTER + "Red,,", "row 5: the name 'Red' is taken by a team"),
@@ -70,6 +73,12 @@ def test_a_fault_in_a_roster_is_named_and_adds_nobody(import_users, home, tmp_pa
     outcome = import_users(saved)
     assert (outcome.exit_code, people(home), list(tmp_path.glob("*tokens*"))) == (2, [], [])
     assert message in " ".join(outcome.stderr.split())
+
+
+def test_no_cell_of_the_sheet_of_tokens_is_a_formula(import_users, tmp_path):
+    import_users("name,team,=title\n=ann,🚀,=note", "-o", tmp_path / "tokens.csv")
+    (row,) = sheet(tmp_path / "tokens.csv")
+    assert (row["name"], row["team"], row["'=title"]) == ("'=ann", "🚀", "'=note")
 
 
 def test_a_second_import_adds_only_the_new_and_loses_no_token(import_users, home, tmp_path):
