@@ -1,10 +1,9 @@
 """Keeps each problem's baseline on its boards, since speed-ups and points are measured by it."""
 
 from kernelcup import shipped
-from kernelcup.board import names
 from kernelcup.board.store import Store
 from kernelcup.server.competition import Competition
-from kernelcup.server.queue import Queue
+from kernelcup.server.queue import CANCELLED, Queue
 from kernelcup.submission import Submission
 
 
@@ -17,7 +16,7 @@ def queue_missing(store: Store, competition: Competition, gpu: str) -> None:
             continue
         if path.is_relative_to(shipped.ENTRIES) and not hosted.points.by_speedup:
             continue
-        user, submission = names.shipped_user(path.stem), Submission.read(path)
+        user, submission = hosted.baseline_user, Submission.read(path)
         queue, is_there = Queue(store), False
         with store.database.write():
             for entry in store.entries(store.entry_ids(hosted.name, user)):
@@ -25,7 +24,7 @@ def queue_missing(store: Store, competition: Competition, gpu: str) -> None:
                 if entry.disqualified or not job or job.gpu.lower() != gpu.lower():
                     continue
                 if store.source(entry) == submission.source:
-                    is_there = True
+                    is_there |= job.error != CANCELLED
                 else:  # If it was faster, it would go on counting.
                     store.disqualify(entry.id, "the baseline has changed")
             if not is_there:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelcup import shipped
+from kernelcup.board import names
 from kernelcup.errors import UsageError
 from kernelcup.problem import Problem, load_problem
 from kernelcup.server.dates import has_passed, parse_moment
@@ -60,6 +61,11 @@ class HostedProblem:
     @property
     def name(self) -> str:
         return self.problem.name
+
+    @property
+    def baseline_user(self) -> str:
+        """Not a board's `baseline`, which follows its newest run, even one made off the server."""
+        return names.shipped_user(self.problem.baseline) if self.problem.baseline else ""
 
     @property
     def has_opened(self) -> bool:
@@ -130,9 +136,8 @@ def _hosted(item: Any, where: str, folder: Path, defaults: dict[str, Any]) -> Ho
     config = _mapping(item, where, _PROBLEM_KEYS)
     if not (directory := _path(config, "directory")):
         raise UsageError(f"{where} needs a directory: a problem folder or a built-in name")
-    problem = load_problem(
-        folder / directory if (folder / directory).is_dir() or "/" in directory else directory
-    )
+    is_built_in = directory.lower() in shipped.problem_names() and not (folder / directory).is_dir()
+    problem = load_problem(directory if is_built_in else folder / directory)
     if not problem.gpu.benchmarks:
         raise UsageError(f"{where} has no benchmarks, so nothing can be ranked")
     gpus = config.get("gpus", [])

@@ -86,8 +86,9 @@ class JobService:
         similarity.remember(self._store, {entry.id: similarity.fingerprint(submission)})
         task = Task.of(problem if is_organisers else problem.for_uploads(), [submission], options)
         # A ranked run has no cache: it could note the secret cases there for a later run to print,
-        # or run code from it that its stored source lacks.
-        owner = "" if task.mode is Mode.LEADERBOARD else f"{self._identity}/{entry.user}"
+        # or run code from it that its stored source lacks. A name could pass to someone else.
+        has_cache = job.uploader_id and task.mode is not Mode.LEADERBOARD
+        owner = f"{self._identity}/{job.uploader_id}" if has_cache else ""
         return dataclasses.replace(task, traced=job.mode == PROFILE, owner=owner)
 
     def _record(self, job: Job, report: Report) -> None:

@@ -131,6 +131,8 @@ class Organiser:
 
     def reinstate(self, entry_id: int) -> str:
         with self._write():
+            if (entry := self._store.entry(entry_id)).disqualified:
+                self._queue.reconsider(entry)
             self._store.disqualify(entry_id, "")
             return self.record("reinstate", f"Reinstated submission {entry_id}.")
 
@@ -200,11 +202,12 @@ class Organiser:
         if waiting := self._queue.unfinished(hosted.name):
             return f"not yet, since {len(waiting)} of its ranked runs are in the queue"
         entrants = {user.entrant for user in self._accounts.users() if not user.is_admin}
+        entrants.add(hosted.baseline_user)
         due = [
             entry.id
             for board in ranking.boards(self._store, hosted.name, hosted.problem.version)
             for entry in sorted(standings.counted_entries(self._store, board).values())
-            if not entry.is_final and (entry.entrant in entrants or entry.entrant == board.baseline)
+            if not entry.is_final and entry.entrant in entrants
         ]
         return f"queued {sum(self._queue.rejudge(each, is_final=True) for each in due)}"
 

@@ -11,7 +11,7 @@ import sqlite3
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelcup.board.model import JobState, JobStatus, timestamp
+from kernelcup.board.model import Entry, JobState, JobStatus, timestamp
 from kernelcup.board.store import Store, new_uid
 from kernelcup.entries import selection
 from kernelcup.result import Mode
@@ -38,6 +38,7 @@ class Job:
     entry_id: int
     gpu: str
     mode: str
+    uploader_id: int | None
 
 
 class Queue:
@@ -82,7 +83,15 @@ class Queue:
                 return False
             gpu = last.gpu if last else devices.short_name(entry.runs[-1].result.device)
             self.add(entry_id, gpu, is_final=is_final)
+            self.reconsider(entry)
         return True
+
+    def reconsider(self, entry: Entry) -> None:
+        """It may now beat the entry that its owner's final rejudge took, unless it is that one."""
+        with self._database.write() as db:
+            query = "SELECT 1 FROM jobs WHERE is_final AND submission_id = ?"
+            if not db.execute(query, (entry.id,)).fetchone():
+                self.void_final_rejudge(entry.problem, entry.user)
 
     def void_final_rejudge(self, problem: str, owner: str | None = None) -> None:
         """For when the entries that the final rejudge took may no longer be the best."""
@@ -111,7 +120,7 @@ class Queue:
         with self._database.write() as db:
             if not (row := db.execute(query, (gpu,)).fetchone()):
                 return None
-            job = Job(new_uid(), row["submission_id"], gpu, row["mode"])
+            job = Job(new_uid(), row["submission_id"], gpu, row["mode"], row["uploader_id"])
             db.execute(
                 """UPDATE jobs SET state = 'running', attempts = attempts + 1, ticket = ?,
                    started = ? WHERE id = ?""",
@@ -153,18 +162,20 @@ class Queue:
 
     def running(self) -> list[Job]:
         with self._database.read() as db:
-            query = "SELECT ticket, submission_id, gpu, mode FROM jobs WHERE state = 'running'"
+            query = """SELECT ticket, submission_id, gpu, mode, uploader_id FROM jobs
+                       WHERE state = 'running'"""
             return [Job(*row) for row in db.execute(query)]
 
-    def given_up(self) -> list[int]:
+    def given_up(self, problem: str | None = None) -> list[int]:
         """The ranked uploads whose newest job ended without a result, through some fault."""
         with self._database.read() as db:
-            query = """SELECT submission_id FROM jobs AS failed
-                       WHERE state = 'failed' AND mode = ? AND error != ? AND error NOT LIKE ?
-                       AND id = (SELECT max(id) FROM jobs
-                                 WHERE submission_id = failed.submission_id)"""
-            values = (Mode.LEADERBOARD, CANCELLED, f"{SKIPPED}%")
-            return [row[0] for row in db.execute(query, values)]
+            query = f"""{_WITH_SUBMISSION}
+                        WHERE state = 'failed' AND mode = ? AND error != ? AND error NOT LIKE ?
+                        AND problem = coalesce(?, problem) AND disqualified = ''
+                        AND jobs.id = (SELECT max(id) FROM jobs
+                                       WHERE submission_id = submissions.id)"""
+            values = (Mode.LEADERBOARD, CANCELLED, f"{SKIPPED}%", problem)
+            return [row["submission_id"] for row in db.execute(query, values)]
 
     def unfinished(self, problem: str) -> list[int]:
         """The problem's submissions that have a ranked run waiting or in progress."""

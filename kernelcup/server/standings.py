@@ -8,6 +8,7 @@ from kernelcup.board import names, ranking
 from kernelcup.board.model import Board
 from kernelcup.board.store import Store
 from kernelcup.entries import selection
+from kernelcup.result import Timer
 from kernelcup.server.accounts import Accounts
 from kernelcup.server.competition import HostedProblem
 from kernelcup.server.dates import has_passed
@@ -139,7 +140,7 @@ def _awards(store: Store, hosted: HostedProblem, entrants: set[str]) -> dict[str
     awards: dict[str, Award] = {}
     for board in ranking.boards(store, hosted.name, hosted.problem.version):
         counted = counted_entries(store, board)
-        baseline = counted.get(board.baseline)
+        baseline = counted.get(hosted.baseline_user)
         entries = sorted(entry for entry in counted.values() if entry.entrant in entrants)
         for rank, entry in enumerate(entries, 1):
             speedup = baseline.score_s / entry.score_s if baseline else None
@@ -157,12 +158,16 @@ def _warnings(store: Store, hosted: HostedProblem, awards: Sequence[Award]) -> I
     name, queue = hosted.name, Queue(store)
     if any(award.points is None for award in awards):
         yield f"{name}: its baseline has no score yet, so its points are missing from the totals"
-    # Finding them reads every run, and there are none unless a board has been superseded.
     current = ranking.boards(store, name, hosted.problem.version)
+    if any(board.timer is Timer.RUNNER for board in current):
+        yield f"{name}: these times are release 0.1's, which an entry could forge; rejudge them"
+    # Finding them reads every run, and there are none unless a board has been superseded.
     if ranking.boards(store, name, replaced=True) != current and (
         outdated := selection.outdated(store, hosted.problem)
     ):
         yield f"{name}: outdated entries ({len(outdated)}) earn nothing until they are rejudged"
+    if failed := queue.given_up(name):
+        yield f"{name}: ranked runs ({len(failed)}) got no result, and need a rejudge"
     if (due := sum(not award.is_final for award in awards)) and queue.has_final_rejudge(name):
         yield f"{name}: the final rejudge has yet to run {due} of the {len(awards)} best entries"
     elif has_passed(hosted.deadline) and (waiting := queue.unfinished(name)):

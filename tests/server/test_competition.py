@@ -102,3 +102,11 @@ def test_a_fault_is_named(problem, old, new, message):
 def test_the_example_in_the_manual_loads(problem):
     example = re.search(r"```yaml\n(.+?)```", (ROOT / "docs" / "hosting.md").read_text(), re.S)[1]
     assert load(problem, example).find("attention").gpus == ("H100", "B200")
+
+
+def test_a_directory_is_never_taken_from_the_working_folder(problem, tmp_path, monkeypatch):
+    monkeypatch.chdir(problem.folder.parent)
+    (path := tmp_path / "elsewhere/cup.yml").parent.mkdir()
+    path.write_text("problems: [{directory: double}]")
+    with pytest.raises(UsageError, match="unknown problem"):
+        load_competition(path)

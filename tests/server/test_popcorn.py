@@ -16,7 +16,7 @@ from kernelcup.runner.timeline import Kernel, Timeline
 from kernelcup.server import profiles
 from kernelcup.server.task import Report, WorkerConfig, execute
 from kernelcup.tools import profile
-from tests.board.support import failure
+from tests.board.support import cli, failure
 from tests.judge.support import judge_in_this_process
 from tests.server.support import SOURCE, accepted, as_popcorn, until, upload
 
@@ -113,6 +113,8 @@ def test_a_user_has_a_compile_cache_of_their_own_and_a_ranked_run_none(site):
     for client, mode in [(site.ann, "test"), (site.ann, "benchmark"), (site.bob, "test")]:
         accepted(client, path=f"/submission/double/H100/{mode}")
         owners.append(site.jobs.next_task("H100")[1].owner)
+        if client is site.ann and mode == "benchmark":
+            cli("admin", "rename", "ann", "anna"), cli("admin", "rename", "bob", "ann")
     accepted(site.boss)
     assert owners[0] == owners[1] != owners[2] and all(owners)
     assert site.jobs.next_task("H100")[1].owner == ""

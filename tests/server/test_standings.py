@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from tests.board.support import cli, failure
+from kernelcup.result import Timer
+from kernelcup.server.queue import MAX_ATTEMPTS
+from tests.board.support import add, cli, failure, made_up
 from tests.server.support import SOURCE, accepted
 
 AGAIN = "  - {directory: double, name: again, gpus: H100, points: {by_rank: [5], passing: 1}}"
@@ -112,3 +114,43 @@ def test_grades_are_not_zeroed_in_silence_when_a_problem_changes(site, problem):
     cli("admin", "rejudge")
     site.judge(1e-3)
     assert standings() == ({"ann": 10, "bob": 0}, [])
+
+
+def test_a_run_from_off_the_server_does_not_change_the_baseline(site, baseline, problem):
+    site.rules(BY_SPEEDUP, more=WITH_BASELINE)
+    site.judge(3e-3), site.enter(site.ann, 1e-3)
+    add(site.store, problem, "prof", made_up(problem, 1e-3))
+    assert standings() == ({"ann": 100, "bob": 0}, [])
+
+
+def test_a_cancelled_baseline_is_queued_again_at_the_next_start(site, baseline):
+    site.rules(BY_SPEEDUP, more=WITH_BASELINE)
+    assert site.boss.post("/api/v1/submissions/1/cancel").is_success
+    site.rules(BY_SPEEDUP, more=WITH_BASELINE)
+    assert site.jobs.next_task("H100")[0].entry_id == 2
+
+
+def test_an_entry_that_is_reinstated_after_the_final_rejudge_counts(site):
+    site.enter(site.ann, 1e-3), site.enter(site.ann, 3e-3), site.enter(site.bob, 2e-3)
+    cli("admin", "disqualify", 1), cli("admin", "final-rejudge")
+    site.judge(2e-3), site.judge(3e-3)
+    cli("admin", "reinstate", 1)
+    assert "has yet to run 1 of the 2" in standings()[1][0]
+    cli("admin", "final-rejudge")
+    assert (site.judge(1e-3), standings()) == (1, ({"ann": 10, "bob": 9}, []))
+
+
+def test_an_upload_that_got_no_result_is_missed_aloud_and_counts_once_it_has_one(site):
+    site.enter(site.ann, 3e-3), site.enter(site.bob, 2e-3), accepted(site.ann)
+    for _ in range(MAX_ATTEMPTS):
+        site.jobs.worker_lost(site.jobs.next_task("H100")[0])
+    cli("admin", "final-rejudge")
+    site.judge(2e-3), site.judge(3e-3)
+    assert standings()[1] == ["double: ranked runs (1) got no result, and need a rejudge"]
+    cli("admin", "rejudge"), site.judge(1e-3), cli("admin", "final-rejudge")
+    assert (site.judge(1e-3), standings()) == (3, ({"ann": 10, "bob": 9}, []))
+
+
+def test_points_by_the_timer_that_could_be_forged_carry_a_warning(site, problem):
+    add(site.store, problem, "ann", made_up(problem, 1e-3, timer=Timer.RUNNER))
+    assert "could forge" in standings()[1][0]
