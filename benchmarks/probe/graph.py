@@ -9,7 +9,7 @@ def custom_kernel(data: tuple[str, torch.Tensor, torch.Tensor, int]) -> torch.Te
     operation, a, b, repeats = data
     key = operation, a.shape, a.data_ptr(), b.data_ptr(), repeats
     if key not in graphs:
-        compute = torch.add if operation == "add" else torch.matmul
+        compute = getattr(torch.Tensor, operation)
         compute(a, b)  # cuBLAS cannot start up during a capture.
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             for _ in range(repeats):

@@ -13,5 +13,5 @@ def custom_kernel(data: tuple[str, torch.Tensor, torch.Tensor, int]) -> torch.Te
     while time.perf_counter() < until:
         pass
     for _ in range(repeats):
-        result = a + b if operation == "add" else a @ b
+        result = getattr(a, operation)(b)
     return result

@@ -13,11 +13,12 @@ def generate_input(operation: str, n: int, seed: int, repeats: int = 1) -> Input
 
 def check_implementation(data: Input, output: torch.Tensor) -> tuple[bool, str]:
     operation, a, b, _ = data
-    expected = a + b if operation == "add" else a @ b
+    expected = getattr(a, operation)(b)
     error = float((output - expected).abs().max() / expected.abs().max())
     return error < 0.02, f"the relative error is {error:.3g}, allowed 0.02"
 
 
 def workload(data: Input) -> tuple[int, int]:
     operation, a, _, _ = data
-    return 3 * a.nbytes, a.numel() * (1 if operation == "add" else 2 * len(a))
+    flops = {"add": 1, "matmul": 2 * len(a), "copy_": 0}[operation]
+    return (2 if operation == "copy_" else 3) * a.nbytes, a.numel() * flops

@@ -9,5 +9,5 @@ def custom_kernel(data: tuple[str, torch.Tensor, torch.Tensor, int]) -> torch.Te
     operation, a, b, repeats = data
     with torch.cuda.stream(stream):
         for _ in range(repeats):
-            result = a + b if operation == "add" else a @ b
+            result = getattr(a, operation)(b)
     return result

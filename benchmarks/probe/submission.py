@@ -4,5 +4,5 @@ import torch
 def custom_kernel(data: tuple[str, torch.Tensor, torch.Tensor, int]) -> torch.Tensor:
     operation, a, b, repeats = data
     for _ in range(repeats):
-        result = a + b if operation == "add" else a @ b
+        result = getattr(a, operation)(b)
     return result

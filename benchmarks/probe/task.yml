@@ -1,6 +1,7 @@
 description: |
   Not a competition: plain operations whose times run from 5 µs to 100 ms on an H100, to measure
-  the judge with. `add` sums two n × n matrices; `matmul` multiplies them, `repeats` times over.
+  the judge with. `add` sums two n × n matrices; `matmul` multiplies them, and `copy_` copies one
+  over the other, `repeats` times over.
 
 tests:
   - {operation: add, n: 64}
@@ -12,6 +13,7 @@ benchmarks:
   - {operation: matmul, n: 1024}
   - {operation: add, n: 2048}
   - {operation: matmul, n: 2048}
+  - {operation: copy_, n: 4096}
   - {operation: add, n: 8192}
   - {operation: matmul, n: 4096}
   - {operation: matmul, n: 7168}

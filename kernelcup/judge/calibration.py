@@ -17,10 +17,11 @@ from kernelcup.judge.stopwatch import Reading
 from kernelcup.runner.signals import Turn
 
 _EMPTY_CALLS = {"cuda": 64, "cpu": 8}
-# A kernel of this many cycles must read within the tolerance, or SHORT turns are not used.
-_KNOWN_CYCLES, _KNOWN_CALLS, _KNOWN_TOLERANCE_S = 40_000, 12, 2e-6
+# A kernel of this many cycles checks the calibration, which is repeated unless the error is small.
+_KNOWN_CYCLES, _KNOWN_CALLS, _TRIES = 40_000, 12, 3
+_GOOD_ERROR_S, _MOST_ERROR_S = 0.5e-6, 2e-6
 # A context switch slows by this power of the SM's clock. Measured on an H100, from 1455 to
-# 1995 MHz; half of any such correction is counted as slack.
+# 1995 MHz. Half of any such correction is in doubt.
 _SWITCH_EXPONENT = 0.75
 _THROTTLED_BELOW = 0.98
 # For the judge to take an output from a GPU. No kernel runs unseen meanwhile; the allowance only
@@ -59,12 +60,15 @@ class GpuCalibration:
         def rehearse(turn: Turn, calls: int, cycles: int = 0) -> list[Reading]:
             return [contestant.rehearse(turn, cycles).reading for _ in range(2 + calls)][2:]
 
-        empty = rehearse(Turn.SHORT, _EMPTY_CALLS["cuda"])
-        self._sm_hz = statistics.median([each.sm_hz for each in empty if each.sm_hz] or [1.0])
-        self._empty = self._typical_turn(empty)
-        known = self._typical_turn(rehearse(Turn.SHORT, _KNOWN_CALLS, _KNOWN_CYCLES))
-        self._error_s = abs(known.value - self._empty.value - _KNOWN_CYCLES / self._sm_hz)
-        self.has_short_turns = self._error_s < _KNOWN_TOLERANCE_S
+        for _ in range(_TRIES):
+            empty = rehearse(Turn.SHORT, _EMPTY_CALLS["cuda"])
+            self._sm_hz = statistics.median([each.sm_hz for each in empty if each.sm_hz] or [1.0])
+            self._empty = self._typical_turn(empty)
+            known = self._typical_turn(rehearse(Turn.SHORT, _KNOWN_CALLS, _KNOWN_CYCLES))
+            self._error_s = abs(known.value - self._empty.value - _KNOWN_CYCLES / self._sm_hz)
+            if self._error_s < _GOOD_ERROR_S:
+                break
+        self.has_short_turns = self._error_s < _MOST_ERROR_S
         """False where contexts do not take turns as they should, as under MPS."""
         if not self.has_short_turns:
             self._empty = self._typical_turn(rehearse(Turn.QUEUED, _EMPTY_CALLS["cuda"]))
@@ -75,7 +79,10 @@ class GpuCalibration:
 
     def sample(self, call: Call) -> Sample:
         reading = call.reading
-        empty_s = self._empty.value * self._slowdown(reading)
+        throttled = (reading.sm_hz or self._sm_hz) < _THROTTLED_BELOW * self._sm_hz
+        correction_s = self._empty.value * (self._slowdown(reading) - 1)
+        # A submission can heat the card, so a large correction is cut to what is beyond doubt.
+        empty_s = self._empty.value + (correction_s / 2 if throttled else correction_s)
         # A turn too short for its switches leaves no credit to spend elsewhere.
         time_s = self._floor_s + max(reading.turn_s - empty_s, 0)
         time_s += max(reading.interrupted_s - empty_s, 0)
@@ -86,9 +93,9 @@ class GpuCalibration:
         margin_s = self._empty.interval[1] - self._empty.value
         return Sample(
             time_s,
-            slack_s=self._error_s + margin_s + abs(empty_s - self._empty.value) / 2,
+            slack_s=self._error_s + margin_s + (0 if throttled else abs(correction_s) / 2),
             late_s=late_s,
-            throttled=(reading.sm_hz or self._sm_hz) < _THROTTLED_BELOW * self._sm_hz,
+            throttled=throttled,
         )
 
     def _slowdown(self, reading: Reading) -> float:

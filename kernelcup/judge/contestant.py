@@ -124,8 +124,8 @@ class Contestant:
         self._calls += 1
         self._ask(request, self._calls, turn, structure, argument)
 
-        # The runner can see no byte of the input before the stopwatch starts, and can change no
-        # byte of the output that is checked after it stops. All of its work lies in between.
+        # The runner can see no byte of an input tensor before the stopwatch starts, and can change
+        # no byte of the output that is checked after it stops.
         collected = []
         steps = (
             functools.partial(parcel.write, self._shared["input"]),

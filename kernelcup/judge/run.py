@@ -60,9 +60,13 @@ class Run:
     def judge(self, remotes: Sequence[Remote], folder: Path) -> list[Result]:
         with self.opened(remotes, folder) as reference:
             for phase in self._phases:
-                with _withholding(phase):
+                if not phase.secret:
                     self._run_phase(reference, phase)
-            self._ask_for_libraries()
+            self._ask_for_libraries()  # The answer is public, so not after the hidden tests.
+            for phase in self._phases:
+                if phase.secret:
+                    with _withholding(phase):
+                        self._run_phase(reference, phase)
         return self._results()
 
     @contextlib.contextmanager
@@ -229,7 +233,7 @@ class Run:
             try:
                 card.library_files = card.contestant.library_files()
             except Failure as failure:
-                card.fail(failure, secret=Kind.TEST if self._phases[-1].secret else None)
+                card.fail(failure)
 
     def _results(self) -> list[Result]:
         described = self._device

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from kernelcup.judge.verdict import Failure
 from kernelcup.result import Device, Status
 
-# A host or the GPU's scheduler may stall. So much is put down to that, on so many calls.
-_STALL_S, _STALLED_SHARE = 0.01, 0.1
+# A host or the GPU's scheduler may stall, on this share of the calls.
+_STALLED_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def charged_times(samples: Sequence[Sample]) -> list[float]:
     A call that is excused counts as at least the median, so a stall never makes a time shorter.
     """
     median_s = statistics.median(sample.time_s for sample in samples)
-    stalls = [index for index, sample in enumerate(samples) if 0 < sample.late_s <= _STALL_S]
+    stalls = [index for index, sample in enumerate(samples) if sample.late_s]
     stalls.sort(key=lambda index: -samples[index].late_s)
     excused = set(stalls[: math.ceil(_STALLED_SHARE * len(samples))])
     return [

@@ -14,7 +14,7 @@ from kernelcup.judge.contestant import Call, Contestant, Packed
 from kernelcup.judge.options import Sampling
 from kernelcup.judge.plan import Share
 from kernelcup.judge.reference import Reference, explain
-from kernelcup.judge.samples import Sample
+from kernelcup.judge.samples import Sample, charged_times
 from kernelcup.judge.turns import choose_turn
 from kernelcup.judge.verdict import Failure
 from kernelcup.result import Status
@@ -146,7 +146,7 @@ class Trial:
             attempt.samples.append(sample)
 
     def _has_enough(self, sampling: Sampling, spent: bool) -> bool:
-        times = [[sample.time_s for sample in each.samples] for each in self._standing()]
+        times = [charged_times(each.samples) for each in self._standing() if each.samples]
         count = min(map(len, times), default=0)
         tight = count >= _CALLS_TO_TRUST_AN_INTERVAL and all(
             stats.mean(each).relative_margin <= sampling.precision for each in times

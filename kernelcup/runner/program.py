@@ -174,14 +174,14 @@ class Runner:
             self._channel.receive()
             return
         self._signals.queue_wait(Step.READY, self._number)
+        if self._turn is Turn.LIVE:
+            # This kernel starts the context switch at READY. During the switch the host queues the
+            # call's first launches, as it does behind do_bench's flush.
+            torch.cuda._sleep(0)
         streams.fork()
-        if self._turn is not Turn.LIVE:
-            self.reply({})
-            return
-        # This kernel starts the context switch at READY. During the switch the host queues the
-        # call's first launches, as it does behind do_bench's flush.
-        torch.cuda._sleep(0)
         self.reply({})
+        if self._turn is not Turn.LIVE:
+            return
         counters, ready, number = self._signals.counters, int(Step.READY), self._number
         while counters[ready] != number:
             pass

@@ -63,7 +63,7 @@ def calibration():
         (call(280 + 20), 24),
         (call(40), 4),
         (call(40, interrupted_s=300 * US), 304),
-        (call(280 * 1.25**0.75 + 20, sm_hz=HZ / 1.25), 24),
+        (call(280 * 1.01**0.75 + 20, sm_hz=HZ / 1.01), 24),
         (call(280 + 20, sm_hz=None), 24),
     ],
     ids=["a kernel", "no kernel", "a kernel after the turn", "a slow clock", "no clock"],
@@ -73,10 +73,15 @@ def test_a_time_is_the_turn_less_an_empty_one_plus_an_empty_launch(calibration, 
     assert sample.time_s + sample.late_s == pytest.approx(time_us * US, abs=0.2 * US)
 
 
-def test_the_slack_grows_with_a_correction_for_the_clock(calibration):
-    steady, slowed = (calibration.sample(call(300, sm_hz=hz)) for hz in (HZ, 0.9 * HZ))
-    assert (steady.throttled, slowed.throttled) == (False, True)
-    assert 0 < steady.slack_s < 1 * US and slowed.slack_s > 10 * US
+def test_the_doubt_in_a_correction_for_the_clock_is_slack_or_is_charged(calibration):
+    steady, slower, throttled = (
+        calibration.sample(call(280 * slowdown**0.75 + 20, sm_hz=HZ / slowdown))
+        for slowdown in (1, 1.01, 1.25)
+    )
+    assert [each.throttled for each in (steady, slower, throttled)] == [False, False, True]
+    assert 0 < steady.slack_s == throttled.slack_s < 1 * US
+    assert slower.slack_s - steady.slack_s == pytest.approx(1.05 * US, rel=0.01)
+    assert throttled.time_s == pytest.approx(49.5 * US, rel=0.01)
 
 
 def test_a_slow_host_is_late_before_the_turn_or_after_it(calibration):
@@ -115,7 +120,6 @@ def test_one_stall_in_ten_is_excused_and_shortens_nothing():
     assert charged_times([*on_time, Sample(12, 0), Sample(4, 0, late_s=0.005)])[8:] == [12, 10]
     twice = charged_times([*on_time, Sample(10, 0, late_s=0.002), Sample(10, 0, late_s=0.005)])
     assert twice[8:] == [10.002, 10]
-    assert statistics.fmean(charged_times([*on_time, Sample(10, 0, late_s=9)])) == 11
 
 
 def test_a_time_below_the_compulsory_traffic_is_rejected():
