@@ -117,7 +117,8 @@ def test_grades_are_not_zeroed_in_silence_when_a_problem_changes(site, problem):
 
 
 def test_a_run_from_off_the_server_does_not_change_the_baseline(site, baseline, problem):
-    site.rules(BY_SPEEDUP, more=WITH_BASELINE)
+    baseline.rename(baseline.with_name("other.py"))
+    site.rules(BY_SPEEDUP, more="    baseline: other.py")
     site.judge(3e-3), site.enter(site.ann, 1e-3)
     add(site.store, problem, "prof", made_up(problem, 1e-3))
     assert standings() == ({"ann": 100, "bob": 0}, [])
