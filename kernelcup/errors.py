@@ -9,6 +9,10 @@ class ProblemError(UsageError):
     """A problem folder that is broken, or that cannot run here."""
 
 
+class ProblemImportError(ProblemError):
+    """Importing its reference.py raised."""
+
+
 class MachineError(UsageError):
     """Something that this machine lacks."""
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from kernelcup.errors import ProblemError
+from kernelcup.errors import ProblemError, ProblemImportError
 from kernelcup.judge.parameters import validate_case
 from kernelcup.judge.staging import write_files
 from kernelcup.problem import Problem
@@ -91,22 +91,27 @@ def load_reference(problem: Problem, folder: Path) -> Iterator[Reference]:
     """Stages the problem in `folder`. Inside the block `task`, `utils` and so on are its own."""
     write_files(folder, problem.files)
     names = {Path(name).parts[0].removesuffix(".py") for name in problem.files}
-    shadowed = {name: sys.modules.pop(name) for name in names & sys.modules.keys()}
+    shadowed = _unload(names)
     sys.path.insert(0, str(folder))
     importlib.invalidate_caches()
     try:
         try:
             module = importlib.import_module("reference")
         except Exception as error:
-            raise ProblemError(
+            raise ProblemImportError(
                 f"cannot import {problem.name}'s reference.py: {explain(error)}"
             ) from error
         yield Reference(problem, module)
     finally:
         sys.path.remove(str(folder))
-        for name in names:
-            sys.modules.pop(name, None)
+        _unload(names)
         sys.modules.update(shadowed)
+
+
+def _unload(names: set[str]) -> dict[str, ModuleType]:
+    """Their submodules too, which a package that is imported again would otherwise lack."""
+    loaded = [name for name in sys.modules if name.partition(".")[0] in names]
+    return {name: sys.modules.pop(name) for name in loaded}
 
 
 def explain(error: Exception) -> str:

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
-from kernelcup.errors import ProblemError, UsageError
+from kernelcup.errors import ProblemError, ProblemImportError, UsageError
 from kernelcup.judge.answers import CaseCheck
 from kernelcup.judge.interpreter import python_command
 from kernelcup.judge.options import Options, Progress, Sandbox
@@ -92,10 +92,15 @@ class Session:
         if self.problem is None:
             raise UsageError("the session has no problem yet")
         judge = self._running_judge()
-        if self._loaded_version not in (None, self.problem.version):
+        message = (request, self.problem, self.options, *arguments)
+        if self._loaded_version == self.problem.version:
+            # Some code imports only once in a process, as where it defines an operator of torch's.
+            with contextlib.suppress(ProblemImportError):
+                return judge.ask(message, self.progress)
+        if self._loaded_version:
             judge.ask(("restart",))  # A problem's code may have changed torch's settings.
         self._loaded_version = self.problem.version
-        return judge.ask((request, self.problem, self.options, *arguments), self.progress)
+        return judge.ask(message, self.progress)
 
 
 def evaluate(

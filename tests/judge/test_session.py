@@ -81,6 +81,26 @@ def test_one_problems_settings_or_death_do_not_reach_the_next(run, make_problem)
     assert run(RIGHT).passed
 
 
+USES_A_PACKAGE = """
+    import torch, lib.inputs
+    {}
+
+    def generate_input(n, seed):
+        return lib.inputs.ones(n)
+
+    def check_implementation(data, output):
+        return ""
+"""
+
+
+@pytest.mark.parametrize("line", ["", "torch.library.define('toy::f', '(Tensor x) -> Tensor')"])
+def test_a_problem_with_a_package_or_an_operator_runs_twice(run, make_problem, line):
+    folder = make_problem("tests: [{n: 1}]", USES_A_PACKAGE.format(line))
+    (folder / "lib").mkdir()
+    (folder / "lib/inputs.py").write_text("from torch import ones")
+    assert [run(RIGHT, problem=load_problem(folder)).passed for _ in range(2)] == [True, True]
+
+
 STOPPED_IN_A_FINALIZER = """
     import os, signal, time, weakref
 
