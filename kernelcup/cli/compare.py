@@ -128,7 +128,9 @@ def _side(reader: Reader, written: str, entry: Path | None, records: bool) -> Si
 
 
 def _label(side: Side) -> str:
-    return f"{side.file} (id {side.id}, {side.user})" if isinstance(side, Entry) else side.label
+    if isinstance(side, OnDisk):
+        return side.label
+    return f"{side.file} (id {side.id}, {side.user}{', disqualified' * bool(side.disqualified)})"
 
 
 def _frame(labels: list[str], result: Result) -> dict[str, object]:

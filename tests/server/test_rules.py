@@ -102,6 +102,15 @@ def test_only_an_admin_disqualifies_and_the_next_best_takes_over(site):
     assert site.ranking() == [("ann", 3), ("bob", 2)]
 
 
+def test_the_compare_command_marks_a_disqualified_entry(site):
+    site.enter(site.ann, 2e-3), site.enter(site.bob, 1e-3), cli("admin", "disqualify", 2)
+    found = json.loads(cli("compare", 1, 2, "--server", site.url, "--json").stdout)
+    assert (found["a"], found["b"]) == (
+        "entry.py (id 1, ann)",
+        "entry.py (id 2, bob, disqualified)",
+    )
+
+
 def test_a_rejudged_entry_is_ranked_by_its_new_run_and_keeps_the_old(site):
     site.enter(site.ann, 1e-3), site.enter(site.bob, 2e-3)
     route = "/api/v1/admin/submissions/1/rejudge"
