@@ -121,16 +121,20 @@ class Accounts:
         return name
 
     def set_team(self, user: User, team: str) -> None:
-        """No name, or the user's own, means no team. A team exists while it has members."""
+        """No name, or the user's own, means no team.
+
+        A team exists while it has members, and the last to leave keeps its extensions.
+        """
         with self._database.write() as db:
             is_alone = names.folded(team) in ("", names.folded(user.name))
             team_id = None if is_alone else self._team_id(db, team)
             db.execute("UPDATE users SET team_id = ? WHERE id = ?", (team_id, user.id))
-            db.execute(
-                """DELETE FROM teams WHERE folded = ?
-                   AND NOT EXISTS (SELECT 1 FROM users WHERE team_id = teams.id)""",
-                (names.folded(user.team),),
-            )
+            emptied = """SELECT id FROM teams WHERE folded = :team
+                         AND NOT EXISTS (SELECT 1 FROM users WHERE team_id = teams.id)"""
+            values = {"team": names.folded(user.team), "user": user.id}
+            inherit = "UPDATE extensions SET user_id = :user, team_id = NULL"
+            db.execute(f"{inherit} WHERE team_id IN ({emptied})", values)
+            db.execute(f"DELETE FROM teams WHERE id IN ({emptied})", values)
 
     def _team_id(self, db: sqlite3.Connection, name: str) -> int:
         if isinstance(found := self.find(name), Team):

@@ -17,7 +17,7 @@ from kernelcup.server.competition import Competition, HostedProblem
 from kernelcup.server.dates import has_passed, in_words, parse_moment
 from kernelcup.server.extensions import Extensions
 from kernelcup.server.queue import Queue
-from kernelcup.server.roster import Roster, write_tokens
+from kernelcup.server.roster import Person, Roster, write_tokens
 
 _REMOVED = "its author has left the competition"
 _MAX_REASON = 500
@@ -45,7 +45,7 @@ class Organiser:
         with self._write():
             for person in roster.people:
                 if isinstance(user := self._accounts.find(person.name), User):
-                    if note := _disagreement(user, person.team):
+                    if note := _disagreement(user, person):
                         notes.append(f"row {person.row}: {note}")
                     continue
                 try:
@@ -237,10 +237,12 @@ def notices(store: Store, competition: Competition) -> Iterator[str]:
         yield f"`admin rejudge` would queue again the entries ({len(failed)}) that got no result"
 
 
-def _disagreement(user: User, team: str) -> str | None:
+def _disagreement(user: User, person: Person) -> str | None:
+    if user.name.casefold().split() != person.name.casefold().split():
+        return f"{person.name} is taken to be {user.name}, and gets no account of their own"
     if user.is_removed:
         return f"{user.name} was removed, and stays so until `admin restore-user`"
-    if team and names.folded(team) != names.folded(user.entrant):
+    if person.team and names.folded(person.team) != names.folded(user.entrant):
         return f"{user.name} stays in {user.team or 'no team'}; `admin set-team` changes that"
     return None
 

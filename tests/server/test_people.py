@@ -89,6 +89,7 @@ def test_a_second_import_adds_only_the_new_and_loses_no_token(import_users, home
     assert people(home) == PEOPLE
     assert "row 3: Zoë stays in red" in import_users(longer).stderr
     assert "Added 0 of 4" in import_users(longer).stderr
+    assert "row 2: An Nlee is taken to be Ann Lee" in import_users("name\nAn Nlee").stderr
 
     rows = sheet(first) + sheet(tmp_path / "class-tokens-2.csv")
     assert [(row["name"], row["email"]) for row in rows[2:]] == [
@@ -131,6 +132,14 @@ def test_entries_follow_a_user_unless_teammates_stay_behind(site):
     assert site.ranking() == [("blue", 1)]
     cli("admin", "set-team", "bob", "")
     assert site.ranking() == [("bob", 1)]
+
+
+def test_the_last_to_leave_a_team_keeps_its_extension(site):
+    site.rules("deadline: 2020-01-01")
+    cy, dee = site.join("cy", team="red"), site.join("dee", team="red")
+    cli("admin", "extend", "red", "double", "2999-01-01")
+    cli("admin", "set-team", "cy", ""), cli("admin", "set-team", "dee", "blue")
+    assert [upload(client).status_code for client in (cy, dee)] == [403, 202]
 
 
 def test_a_removal_takes_entries_off_the_board_and_can_be_undone(site):
