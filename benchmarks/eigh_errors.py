@@ -1,9 +1,9 @@
-"""How near syevd in fp16 comes to the error bound by which it skips measuring a residual.
+"""The errors of syevd in both precisions, and which matrices fp16 has to measure or solve again.
 
 python -m benchmarks.eigh_errors [N ...]
 
-Covers every family of the problem and the tests' hard matrices. Exits with 1 if any residual passes
-two thirds of the bound, or if either precision misses its promise.
+Covers every family of the problem and the tests' hard matrices. Exits with 1 if either precision
+misses its promise.
 """
 
 import sys
@@ -14,32 +14,31 @@ from kernelcup import shipped
 from kernelcup.kernels.eigensolver import syevd
 from kernelcup.problem import load_problem
 from reference import check_implementation, generate_input
-from tests.eigensolver.hard_matrices import HARD, errors, hard_batch
+from tests.eigensolver.hard_matrices import AGAINST_FP16, HARD, errors, hard_batch
 
 
 def report(n: int) -> bool:
     tests = load_problem(shipped.DEFAULT_PROBLEM).gpu.tests
     families = sorted({str(case.get("case", "dense")) for case in tests})
     made = [generate_input(batch=1, n=n, cond=2, seed=n, case=family) for family in families]
-    a, names = torch.cat([*made, hard_batch(n).cuda()]), [*families, *HARD]
+    against = torch.stack([make(n) for make in AGAINST_FP16.values()]).float()
+    a = torch.cat([*made, hard_batch(n).cuda(), against.cuda()])
+    names = [*families, *HARD, *AGAINST_FP16]
 
     values, vectors, measured = syevd.in_fp16(a)
-    unit = n * 2.0**-23
-    residuals = errors(a, values, vectors)[0] * unit * torch.linalg.matrix_norm(a.double(), 1)
-    largest, mean = values.double().abs().amax(1), values.double().square().mean(1)
-    bounds = n**0.5 * (syevd.BY_LARGEST * largest + syevd.BY_MEAN * mean / largest)
-    shares = (residuals / bounds).nan_to_num()
-    worst = ", ".join(f"{names[i]} {shares[i]:.2f}" for i in shares.topk(3).indices)
     assert measured is not None  # Sparse matrices are always doubtful.
-    redone = [names[i] for i in (measured > syevd.MEASURED_UNITS * unit).nonzero().flatten()]
+    unmeasured = errors(a, values, vectors)[0][measured == 0].max()
+    failed = (measured > syevd.MEASURED_UNITS * n * 2.0**-23).nonzero().flatten()
+    redone = ", ".join(names[i] for i in failed) or "none"
     passed, message, _ = check_implementation(a, syevd.solve(a, "fast")[::-1])
-    print(f"n = {n}, {len(a)} matrices: {message or 'all pass'}; share of the bound: {worst}")
-    print(f"  measured {measured.count_nonzero()}, solved again: {', '.join(redone) or 'none'}")
+    print(f"n = {n}, {len(a)} matrices: {message or 'all pass'}")
+    print(f"  measured {measured.count_nonzero()}, and the rest are under {unmeasured:.0f} units")
+    print(f"  solved again: {redone}")
     if syevd.supports(a):
         residual, defect = (e.max().item() for e in errors(a, *syevd.solve(a, "high")))
         print(f'  "high": residual {residual:.2f}, orthogonality {defect:.2f}')
         passed &= max(residual, defect) <= 5
-    return passed and bool(shares.max() <= 2 / 3)
+    return passed
 
 
 if __name__ == "__main__":

@@ -180,6 +180,40 @@ HARD = {
 }
 
 
+def circulant_signs(n):
+    """Flat, so that its 1-norm dwarfs its eigenvalues. The vector of ones has one near 0."""
+    generator, distance = seeded(n), torch.minimum(gaps(n), n - gaps(n)).long()
+    while True:
+        signs = torch.randn(n, dtype=F64, generator=generator).sign()[distance]
+        if signs[0].sum().abs() <= 2 and torch.fft.fft(signs[0]).abs().max() < 2.8 * math.sqrt(n):
+            return signs
+
+
+def stagnating(n):
+    """Each panel of a reduction adds under half an fp16 ulp to every entry of the last block.
+
+    It is a chain beside that block's vector of ones, each link turned slightly towards that vector.
+    """
+    k, m = n // 3, n - n // 3
+    small = torch.block_diag(from_tridiagonal(0 * ones(k), 1.6 * m**0.5 * ones(k - 1)), eye(1) * 0)
+    turn = torch.linalg.matrix_exp(torch.tensor([[0, -0.01], [0.01, 0]], dtype=F64))
+    for j in range(k - 1, 0, -1):
+        small[[j, k]] = turn @ small[[j, k]]
+        small[:, [j, k]] = small[:, [j, k]] @ turn.T
+    last = circulant_signs(m) * (1 + 2**-7) + (small[k, k] / m * 1024).round() / 1024
+    a = torch.block_diag(small[:k, :k], last)
+    a[k:, :k] = small[k, :k] / m**0.5
+    return a.tril() + a.tril(-1).T
+
+
+# Their roundings to fp16 all go one way, and take the residual beyond the problem's gate.
+AGAINST_FP16 = {
+    "constant": lambda n: 1.00048 * ones(n).outer(ones(n)),
+    "shifted_signs": lambda n: circulant_signs(n) * (1 + 2**-10) + 0.00048,
+    "stagnating": stagnating,
+}
+
+
 def hard_batch(n, names=HARD):
     return torch.stack([HARD[name](n) for name in names]).float()
 

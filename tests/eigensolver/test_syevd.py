@@ -5,6 +5,7 @@ import reference
 from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver import syevd
 from tests.eigensolver.hard_matrices import (
+    AGAINST_FP16,
     HARD,
     covariances,
     errors,
@@ -78,6 +79,13 @@ def test_fast_measures_only_doubtful_matrices_and_solves_failures_again(kernel_d
     monkeypatch.setattr(syevd, "MEASURED_UNITS", 5)
     residuals, _ = errors(a, *syevd.solve(a, "fast"))
     assert residuals[1] < 5 < residuals[0]
+
+
+@pytest.mark.parametrize("n", [260, pytest.param(352, marks=pytest.mark.gpu)])
+def test_matrices_whose_roundings_to_fp16_add_up_are_solved_again(kernel_device, n):
+    a = torch.stack([make(n) for make in AGAINST_FP16.values()]).float().to(kernel_device)
+    assert errors(a, *syevd.in_fp16(a)[:2])[0].min() > 200
+    assert_passes(a, *syevd.solve(lower_only(a), "fast"))
 
 
 @pytest.mark.gpu

@@ -7,13 +7,10 @@ from torch import Tensor
 
 
 class PinnedFlags:
-    """Launch a kernel that fills `flags`, call `record`, launch more work, and then `read`.
-
-    The host waits for that one kernel, so the card has work all the while.
-    """
+    """Launch a kernel that sets some `flags`, call `record`, and then `read`, which waits."""
 
     def __init__(self, a: Tensor) -> None:
-        self.flags = torch.empty(len(a), dtype=torch.bool, device="cpu", pin_memory=a.is_cuda)
+        self.flags = torch.zeros(len(a), dtype=torch.bool, device="cpu", pin_memory=a.is_cuda)
         self._written = torch.cuda.Event() if a.is_cuda else None
 
     def record(self) -> None:
@@ -21,7 +18,7 @@ class PinnedFlags:
             self._written.record()
 
     def read(self) -> NDArray[np.bool_]:
-        flags = self.flags.numpy()  # Once the wait is over, the card may soon run out of work.
+        flags = self.flags.numpy()  # Once the wait is over, the card is idle.
         self._wait()
         return flags
 

@@ -1,8 +1,9 @@
 """The eigen-residual of each matrix, on the tensor cores: cheap enough to check a fast phase.
 
-A job forms one tile of QᵀA − LQᵀ and keeps only its rows' absolute sums. A and Q are rounded to
-fp16 on the way, which adds about 4e-4 in quadrature. Usually few matrices are wanted, so the grid
-is persistent and deals out the jobs of those alone.
+A job forms one tile of QᵀA − LQᵀ and keeps only its rows' absolute sums. A goes in as two fp16
+halves, since one would hide the error of the solver's own rounding of it. Q is rounded to fp16,
+which adds about 3e-4 in quadrature. Usually few matrices are wanted, so the grid is persistent and
+deals out the jobs of those alone.
 """
 
 import torch
@@ -46,6 +47,12 @@ def _column_norms(
 
 
 @triton.jit
+def _halves(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    high = x.to(tl.float16)
+    return high, (x - high.to(tl.float32)).to(tl.float16)
+
+
+@triton.jit
 def _tile_residuals(
     a: tl.tensor,
     scale: tl.tensor,
@@ -62,14 +69,16 @@ def _tile_residuals(
     product = tl.zeros((TILE, TILE), tl.float32)
     for start in range(0, tl.minimum(first + TILE, n), DEPTH):
         k = start + depth
-        q = tl.load(vectors + k[None, :] * stride, (k < n)[None, :], 0.0)
-        mirrored = (_lower(a, components, k, n, 1) * scale).to(tl.float16)
-        product = tl.dot(q.to(tl.float16), mirrored.T, product)
+        q = tl.load(vectors + k[None, :] * stride, (k < n)[None, :], 0.0).to(tl.float16)
+        high, low = _halves(_lower(a, components, k, n, 1) * scale)
+        product = tl.dot(q, high.T, product)
+        product = tl.dot(q, low.T, product)
     for start in range(first, n, DEPTH):
         k = start + depth
-        q = tl.load(vectors + k[None, :] * stride, (k < n)[None, :], 0.0)
-        stored = (_lower(a, k, components, n, 0) * scale).to(tl.float16)
-        product = tl.dot(q.to(tl.float16), stored, product)
+        q = tl.load(vectors + k[None, :] * stride, (k < n)[None, :], 0.0).to(tl.float16)
+        high, low = _halves(_lower(a, k, components, n, 0) * scale)
+        product = tl.dot(q, high, product)
+        product = tl.dot(q, low, product)
     # The same rounded Q on both sides, so that its error is weighed by A − l, not by A.
     q = tl.load(vectors + components[None, :] * stride, (components < n)[None, :], 0.0)
     return tl.sum(tl.abs(product - (values * scale)[:, None] * q.to(tl.float16).to(tl.float32)), 1)

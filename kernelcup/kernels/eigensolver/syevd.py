@@ -1,7 +1,7 @@
 """The general eigensolver, as LAPACK's syevd: sytrd, stedc and ormtr.
 
-"high" works in fp32 and split precision. "fast" stores the matrix and the vectors in fp16, measures
-the residual of each matrix for which that may be too rough, and solves the failures again.
+"high" works in fp32 and split precision. "fast" stores the matrix and the vectors in fp16. It
+estimates every residual, measures those that seem large, and solves the failures again.
 """
 
 from pathlib import Path
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import launches, ormtr, stedc, sytrd
+from kernelcup.kernels.eigensolver import launches, ormtr, sketch, stedc, sytrd
 from kernelcup.kernels.eigensolver.pinned_flags import PinnedFlags, which
 from kernelcup.kernels.eigensolver.precision import FP16, FP32, FP32_FP64, PhasePrecision
 from kernelcup.kernels.eigensolver.residual import relative_residuals
@@ -19,17 +19,15 @@ from kernelcup.kernels.eigensolver.sytrd import f16, f32
 
 # The gates narrow with n, and below this fp16 fails them too often to be worth a try.
 LEAST_FP16_ORDER = 257
-# In fp16, ‖AQ − QL‖₁ ≤ √n·(BY_LARGEST·max|L| + BY_MEAN·mean(L²)/max|L|). This is a fit, not a
-# theorem: benchmarks/eigh_errors.py checks that no known matrix comes near it.
-BY_LARGEST, BY_MEAN = 1e-3, 3.5e-3
-# Residuals in units of n·2⁻²³·‖A‖₁, of which the gate allows 200. A matrix whose bound is above the
-# first is measured. The measurement rounds A as the solver did, so the second leaves more room.
-UNMEASURED_UNITS, MEASURED_UNITS = 170, 130
+# Residuals in units of n·2⁻²³·‖A‖₁, of which the gate allows 200. A matrix whose estimate is above
+# the first is measured: by χ² with 32 degrees, one just over the gate slips through once in 200,000
+# times. A matrix that measures above the second is solved again.
+UNMEASURED_UNITS, MEASURED_UNITS = 100, 130
 
 # Scratch memory stays under this many inputs, plus this many bytes.
 SCRATCH_INPUTS, SCRATCH_BYTES = 6, 64_000_000
 
-_UNSCALE, _UNSCALE_THREADS = Path(__file__).with_name("unscale.cu"), 384
+_UNSCALE, _UNSCALE_THREADS = Path(__file__).with_name("unscale.cu"), 256
 
 Speculation = f16.PartialReduction | None
 
@@ -94,10 +92,11 @@ def in_fp16(a: Tensor, started: Speculation = None) -> tuple[Tensor, Tensor, Ten
         if started
         else launches.replayed(_fp16_phases, a)
     )
-    doubtful = PinnedFlags(a)
-    values = _unscaled(a, scales, scaled_values, doubtful.flags)
+    values, vectors = _unscaled(scales, scaled_values), ormtr.apply(*factors)
+    del factors
+    doubtful, limit = PinnedFlags(a), UNMEASURED_UNITS * _unit(a.shape[-1])
+    sketch.flag_large_residuals(a, scales, values, vectors, limit, doubtful.flags)
     doubtful.record()
-    vectors = ormtr.apply(*factors)
     if not np.count_nonzero(doubtful.read()):
         return values, vectors, None
     wanted = doubtful.flags.to(a.device, non_blocking=True)
@@ -124,7 +123,7 @@ def _fp32_scratch(a: Tensor) -> int:
 def _eigenvalue_phases(a: Tensor, precision: PhasePrecision) -> tuple[Tensor, ...]:
     reduction, n = f16.reduce(a) if precision is FP16 else f32.reduce(a), a.shape[-1]
     values = stedc.eigenvalues(reduction.diagonal[:, :n], reduction.offdiagonal[:, :n], precision)
-    return (_unscaled(a, reduction.scales, values, None),)
+    return (_unscaled(reduction.scales, values),)
 
 
 def _fp32_phases(a: Tensor, precision: PhasePrecision, crowded: bool) -> tuple[Tensor, ...]:
@@ -132,7 +131,7 @@ def _fp32_phases(a: Tensor, precision: PhasePrecision, crowded: bool) -> tuple[T
     larft = ormtr.AsyncLarft(reduction.reflectors, reduction.taus, crowded)
     solver = _solver(reduction, a.shape[-1], precision)
     scales, values, *factors = _stedc(reduction, larft, solver)
-    return _unscaled(a, scales, values, None), ormtr.apply(*factors, normalize=precision.normalizes)
+    return _unscaled(scales, values), ormtr.apply(*factors, normalize=precision.normalizes)
 
 
 def _fp16_phases(a: Tensor) -> tuple[Tensor, ...]:
@@ -171,14 +170,10 @@ def _stedc(
     return reduction.scales, values, reduction.reflectors, larft.result(), vectors
 
 
-def _unscaled(a: Tensor, scales: Tensor, scaled_values: Tensor, doubtful: Tensor | None) -> Tensor:
-    batch, n = scaled_values.shape
-    values = torch.empty_like(scaled_values)
-    per_error = n**0.5 / (UNMEASURED_UNITS * _unit(n))
-    bound = (BY_LARGEST * per_error, BY_MEAN * per_error)
-    launches.load(_UNSCALE, "unscale").launch(
-        batch, _UNSCALE_THREADS, a, scales, scaled_values, values, n, *bound, doubtful
-    )
+def _unscaled(scales: Tensor, scaled_values: Tensor) -> Tensor:
+    (batch, n), values = scaled_values.shape, torch.empty_like(scaled_values)
+    kernel = launches.load(_UNSCALE, "unscale")
+    kernel.launch(batch, _UNSCALE_THREADS, scales, scaled_values, values, n)
     return values
 
 
