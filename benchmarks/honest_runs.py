@@ -1,16 +1,15 @@
 """How often the judge wrongs an honest submission, on cases from microseconds to 100 ms.
 
 Run as `python -m benchmarks.honest_runs [--busy]`; --busy keeps every core occupied meanwhile.
-Each of 200 runs has its own runner and calibration, and times one case.
+Five runners, each with its own calibration, have 40 cases each timed.
 """
 
-import dataclasses
 import multiprocessing
 import os
 import sys
 from pathlib import Path
 
-from kernelcup.judge import Options, Sampling, Session, local_devices
+from kernelcup.judge import Options, Sampling, evaluate, local_devices
 from kernelcup.problem import load_problem
 from kernelcup.result import Mode
 from kernelcup.spec import Spec
@@ -41,15 +40,11 @@ def main() -> None:
         multiprocessing.Process(target=spin, daemon=True).start()
     on_cpu = local_devices() == ["cpu"]
     files = [Submission.read(PROBE / name) for name in FILES["cpu" if on_cpu else "cuda"]]
-    options = Options(mode=Mode.BENCHMARK, sampling=Sampling(budget_s=0.01))
-    results = []
-    with Session(load_problem(PROBE), options) as session:
-        for spec in cases(on_cpu):
-            session.options = dataclasses.replace(options, cases=(spec,))
-            results += session.evaluate(files)
+    options = Options(mode=Mode.BENCHMARK, cases=cases(on_cpu), sampling=Sampling(budget_s=0.01))
+    results = evaluate(load_problem(PROBE), files, options)
     timed = [(case.estimate.value, case.slack_s or 0) for r in results for case in r.timed_cases]
     (least_s, _), (most_s, _) = min(timed), max(timed)
-    print(f"{results[0].device.name}: {len(results)} runs, {least_s:.2g} to {most_s:.2g} s")
+    print(f"{results[0].device.name}: {len(timed)} cases, {least_s:.2g} to {most_s:.2g} s")
     print(f"not passed: {[result.message for result in results if not result.passed]}")
     print(f"warnings: {[text for result in results for text in result.warnings]}")
     beyond = sorted(1e6 * (slack_s - 0.01 * time_s) for time_s, slack_s in timed)

@@ -19,7 +19,7 @@ from kernelcup.spec import Spec, format_spec
 from kernelcup.submission import Submission
 
 PROBE = Path(__file__).parent / "probe"
-OPTIONS = Options(mode=Mode.BENCHMARK, sampling=Sampling(budget_s=0.15, precision=0, min_calls=3))
+OPTIONS = Options(mode=Mode.BENCHMARK, sampling=Sampling(budget_s=0.1, precision=0, min_calls=3))
 COLUMNS = {
     "plain": ("submission.py", Sandbox.OFF),
     "stream": ("side_stream.py", Sandbox.OFF),

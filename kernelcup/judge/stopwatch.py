@@ -72,7 +72,10 @@ class GpuStopwatch:
         def take_the_gpu_back() -> None:
             signals.counters[Step.DONE] = call
 
-        writing = watcher.watch(stop=1, limit_s=_WRITING_LIMIT_S, tail_s=_TAIL_S)
+        # The watch sets READY itself. A runner that is ready holds up whatever the judge queues
+        # next for a time slice, so nothing may be left to queue before the watch can end.
+        ready = signals.addresses[Step.READY], call
+        writing = watcher.watch(stop=1, limit_s=_WRITING_LIMIT_S, tail_s=_TAIL_S, counter=ready)
         try:
             watcher.wait_for(writing)
             write_input()
@@ -83,7 +86,6 @@ class GpuStopwatch:
             else:
                 signals.queue_wait(Step.DONE, call, watcher.stream)
             holding = watcher.watch(stop=2, limit_s=_HOLDING_LIMIT_S)
-            signals.queue_set(Step.READY, call)
         finally:
             watcher.stop()
         try:

@@ -16,14 +16,15 @@ _PAUSE_S = 40e-6
 _MIN_FLUSH_BYTES = 256_000_000  # As triton.testing.do_bench.
 _MAX_PAUSE_BYTES = 4 << 20
 _MAX_WATCHES = 4
-_TYPES = ctypes.c_uint64, ctypes.c_uint64, ctypes.c_uint32, ctypes.c_uint64, ctypes.c_uint64
+_U32, _U64 = ctypes.c_uint32, ctypes.c_uint64
+_TYPES = _U64, _U64, _U32, _U64, _U64, _U64, _U32
 _STAMPS = "first_ns", "last_ns", "jumps_ns", "tail_ns", "tail_cycle", "last_cycle"
 
 
 class Watch(ctypes.Structure):
     """What one launch of watch.ptx saw."""
 
-    _fields_ = tuple((name, ctypes.c_uint64) for name in _STAMPS)
+    _fields_ = tuple((name, _U64) for name in _STAMPS)
 
     @property
     def length_ns(self) -> int:
@@ -46,7 +47,7 @@ class Watcher:
         words = max(_MIN_FLUSH_BYTES, 4 * l2_bytes) // 4
         self._flushed = torch.zeros(words, device="cuda")
         self._read_back = self._flushed[: l2_bytes // 12]
-        self._flag = torch.zeros(1, dtype=torch.int32, device="cuda")
+        self._flag = torch.zeros(2, dtype=torch.int32, device="cuda")  # And a spare counter.
         self._stops = 0
         self._pinned = torch.zeros(_MAX_PAUSE_BYTES + 4096, dtype=torch.uint8).pin_memory()
         self._watches = (Watch * _MAX_WATCHES).from_address(
@@ -59,16 +60,20 @@ class Watcher:
         copy_s = self._event_time_s(lambda: self._copy_out(_MAX_PAUSE_BYTES, DEFAULT_STREAM))
         self._pause_bytes = int(_MAX_PAUSE_BYTES * min(_PAUSE_S / copy_s, 1)) & -4096
 
-    def watch(self, stop: int, limit_s: float, tail_s: float = 0.0) -> Watch:
+    def watch(
+        self, stop: int, limit_s: float, tail_s: float = 0.0, counter: tuple[int, int] | None = None
+    ) -> Watch:
         """Queues a watch that lasts until the `stop`th call of `stop` from now has had its effect.
 
-        The limit frees a driver call that waits for the whole context.
+        The limit frees a driver call that waits for the whole context. `counter` is an address,
+        and the value that it gets as the tail begins.
         """
         self._launches += 1
         watch = self._watches[self._launches % _MAX_WATCHES]
         watch.first_ns = 0
         values = ctypes.addressof(watch), self._flag.data_ptr(), self._stops + stop
-        arguments = (*values, int(limit_s * 1e9), int(tail_s * 1e9)), _TYPES
+        counter = counter or (self._flag.data_ptr() + 4, 0)
+        arguments = (*values, int(limit_s * 1e9), int(tail_s * 1e9), *counter), _TYPES
         checked(cu.cuLaunchKernel(self._kernel, 1, 1, 1, 1, 1, 1, 0, self.stream, arguments, 0))
         return watch
 

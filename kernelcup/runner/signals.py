@@ -44,10 +44,11 @@ class Signals:
         checked(cu.cuMemHostRegister(buffer.address, _PAGE_BYTES, cu.CU_MEMHOSTREGISTER_DEVICEMAP))
         weakref.finalize(self, lambda: cu.cuMemHostUnregister(buffer.address))
         first = int(checked(cu.cuMemHostGetDevicePointer(buffer.address, 0)))
-        self._addresses = [cu.CUdeviceptr(first + 4 * step) for step in Step]
+        self.addresses = [first + 4 * step for step in Step]
+        """On the device."""
 
     def queue_set(self, step: Step, call: int) -> None:
-        checked(cu.cuStreamWriteValue32(DEFAULT_STREAM, self._addresses[step], call, 0))
+        checked(cu.cuStreamWriteValue32(DEFAULT_STREAM, self.addresses[step], call, 0))
 
     def queue_wait(self, step: Step, call: int, stream: cu.CUstream = DEFAULT_STREAM) -> None:
-        checked(cu.cuStreamWaitValue32(stream, self._addresses[step], call, _EQUAL))
+        checked(cu.cuStreamWaitValue32(stream, self.addresses[step], call, _EQUAL))
