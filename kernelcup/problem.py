@@ -13,7 +13,7 @@ from typing import Any, Self
 from kernelcup import shipped, suites
 from kernelcup.errors import ProblemError, UsageError
 from kernelcup.imports import imported_files, read_file
-from kernelcup.spec import Spec, is_spec_value, without_seed
+from kernelcup.spec import Spec, is_spec_value, spec_key, without_seed
 from kernelcup.yaml_file import known_keys, read_yaml, to_yaml
 
 _SUBMISSION = "@SUBMISSION@"
@@ -158,7 +158,7 @@ def is_safe_name(name: str) -> bool:
 
 
 def _distinct(specs: Iterable[Spec]) -> tuple[Spec, ...]:
-    return tuple({json.dumps(s, sort_keys=True): s for s in map(without_seed, specs)}.values())
+    return tuple({spec_key(s): s for s in map(without_seed, specs)}.values())
 
 
 def _digest(facts: Any) -> str:

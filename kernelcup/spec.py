@@ -61,5 +61,10 @@ def format_spec(spec: Spec) -> str:
     return "; ".join(f"{key}: {written(value)}" for key, value in spec.items())
 
 
+def spec_key(spec: Spec) -> str:
+    """The same for two specs that differ only in the order of their keys."""
+    return json.dumps(spec, sort_keys=True)
+
+
 def without_seed(spec: Spec) -> Spec:
     return {key: value for key, value in spec.items() if key != "seed"}

@@ -1,14 +1,13 @@
 """Which cases a run holds, in which order."""
 
 import random
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelcup.errors import UsageError
 from kernelcup.judge.options import Options
 from kernelcup.problem import Cases, Problem
 from kernelcup.result import Kind, Mode
-from kernelcup.spec import Spec
+from kernelcup.spec import Spec, spec_key
 
 
 @dataclass(frozen=True)
@@ -72,12 +71,8 @@ def _shares(cases: Cases, seed: int) -> tuple[Share, ...]:
     owners: dict[str, list[int]] = {}
     for index, specs in enumerate(variants):
         for spec in specs:
-            owners.setdefault(_key(spec), []).append(index)
-    due: Sequence[list[Spec]] = [[] for _ in variants]
+            owners.setdefault(spec_key(spec), []).append(index)
+    due: list[list[Spec]] = [[] for _ in variants]
     for spec in random.Random(seed).sample(cases.sweep, len(cases.sweep)):
-        min((due[index] for index in owners[_key(spec)]), key=len).append(spec)
+        min((due[index] for index in owners[spec_key(spec)]), key=len).append(spec)
     return tuple(Share(tuple(own), specs) for own, specs in zip(due, variants, strict=True))
-
-
-def _key(spec: Spec) -> str:
-    return repr(sorted(spec.items()))
