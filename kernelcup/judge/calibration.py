@@ -1,7 +1,7 @@
 """Turns the stopwatch's readings into times, by what empty calls take.
 
-All of it is measured before the submission is imported, so nothing that a submission does can raise
-what is subtracted from its time.
+All of it is measured before the submission is imported. After that only the SM's clock, which the
+judge reads itself, moves what is subtracted from a time.
 """
 
 import statistics
