@@ -84,7 +84,7 @@ def test_files_that_cannot_be_staged_are_refused(files, message):
 def test_compare_gates_two_checkouts_of_a_package(tmp_path, problem, monkeypatch):
     monkeypatch.chdir(tmp_path)
     # `rich` is installed, as a package under test often is.
-    for name, seconds in {"base": 0.001, "head": 0.05}.items():
+    for name, seconds in {"base": 0.02, "head": 0.1}.items():
         files = {
             "bench/entry.py": "from helper import custom_kernel",
             "bench/helper.py": "from rich import custom_kernel",
