@@ -16,7 +16,9 @@ class Arch:
     mma: bool = False  # mma.sync m16n8k16 in fp16 and bf16, ldmatrix, cp.async, redux.sync
     tma: bool = False  # bulk and tensor copies that complete on an mbarrier
     pdl: bool = False  # programmatic dependent launch
-    wgmma: bool = False  # with setmaxnreg
+    setmaxnreg: bool = False  # moving registers between a block's warpgroups
+    wgmma: bool = False
+    fast_fp64: bool = False  # at half of fp32's rate, where the other cards have a 64th
     block_scaled_mma: bool = False  # MXFP8 on the tensor cores
     host: "Arch | None" = None  # the card that stands in for this one, under KERNELCUP_TARGET
 
@@ -26,10 +28,22 @@ class Arch:
 
     @property
     def target(self) -> str:
-        """What to compile for. Only the `a` target has wgmma."""
-        if self.host:  # PTX, for the newest instructions that both have
-            return f"compute_{min(self.number, self.host.number)}"
-        return f"{self.name}a" if self.wgmma else self.name
+        """What to compile for. Only an `a` target has setmaxnreg and wgmma."""
+        if not self.host:
+            return f"{self.name}a" if self.setmaxnreg else self.name
+        if self.setmaxnreg:  # PTX for an `a` target runs on that card alone.
+            return f"compute_{self.host.number}a"
+        return f"compute_{min(self.number, self.host.number)}"
+
+    @property
+    def macros(self) -> dict[str, int]:
+        """What every kernel is compiled with: see arch.cuh."""
+        return {
+            "SHARED_PER_BLOCK": self.shared_per_block,
+            "HAS_TMA": self.tma,
+            "HAS_SETMAXNREG": self.setmaxnreg,
+            "HAS_WGMMA": self.wgmma,
+        }
 
     def blocks_per_sm(self, shared: int) -> int:
         """The most that its shared memory holds. The driver keeps 1 KB for each block."""
@@ -40,12 +54,14 @@ class Arch:
 
 
 SM75 = Arch("sm_75", 64 * KB)
-SM80 = Arch("sm_80", 163 * KB, mma=True)
+SM80 = Arch("sm_80", 163 * KB, mma=True, fast_fp64=True)
 SM86 = Arch("sm_86", 99 * KB, mma=True)
 SM89 = Arch("sm_89", 99 * KB, mma=True)
-SM90 = Arch("sm_90", 227 * KB, 16, mma=True, tma=True, pdl=True, wgmma=True)
+SM90 = Arch(
+    "sm_90", 227 * KB, 16, mma=True, tma=True, pdl=True, setmaxnreg=True, wgmma=True, fast_fp64=True
+)
 SM100 = replace(SM90, name="sm_100", wgmma=False, block_scaled_mma=True)
-SM120 = replace(SM100, name="sm_120", shared_per_block=99 * KB, max_cluster=8)
+SM120 = replace(SM100, name="sm_120", shared_per_block=99 * KB, max_cluster=8, fast_fp64=False)
 
 ARCHS = {arch.name: arch for arch in (SM75, SM80, SM86, SM89, SM90, SM100, SM120)}
 TARGETS = ("sm_80", "sm_86", "sm_89", "sm_100", "sm_120")
@@ -53,11 +69,11 @@ TARGETS = ("sm_80", "sm_86", "sm_89", "sm_100", "sm_120")
 
 @functools.cache
 def for_capability(major: int, minor: int) -> Arch:
-    """A card that has no record gets that of the next older one, as sm_103 gets sm_100's."""
+    """A card that has no record gets the next older one's instructions, as sm_103 gets sm_100's."""
     number = 10 * major + minor
     older = [arch for arch in ARCHS.values() if arch.number <= number] or [SM75]
     name = f"sm_{number}"
-    return ARCHS.get(name) or replace(older[-1], name=name)
+    return ARCHS.get(name) or replace(older[-1], name=name, fast_fp64=False)
 
 
 @functools.cache

@@ -69,6 +69,14 @@ def can_launch(device: torch.device) -> bool:
     return device.type == _DEVICE_TYPE and torch.version.hip is None
 
 
+def machine_code(path: Path, record: Arch, defines: dict[str, int]) -> bytes:
+    """A file's kernels for this architecture; PTX, where another card stands in for it."""
+    code = nvrtc.cubin(path, record.target, record.macros | defines)
+    if record.host and b"wgmma.mma_async" in code:  # Hopper's `a` target would let it through.
+        raise nvrtc.CompileError(f"{path.name}: {record} has no wgmma")
+    return code
+
+
 def argument_code(kind: type) -> str:
     """The `struct` code by which an argument of this Python type reaches a kernel."""
     if _is_address(kind):
@@ -269,7 +277,7 @@ def _in_context(context: Any) -> Iterator[None]:
 
 @functools.cache
 def _module(device: int, path: Path, defines: tuple[tuple[str, int], ...]) -> Any:
-    return _check(driver.cuModuleLoadData(nvrtc.cubin(path, _arch(device).target, dict(defines))))
+    return _check(driver.cuModuleLoadData(machine_code(path, _arch(device), dict(defines))))
 
 
 @functools.cache

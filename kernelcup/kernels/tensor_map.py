@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import struct
 
 import torch
 from cuda.bindings import driver
@@ -18,12 +19,20 @@ def describe(tensor: Tensor, box: tuple[int, ...]) -> bytes:
 
     The last axis is contiguous, and its 64 values in a box are swizzled as wgmma reads them.
     """
-    return _encode(tensor.data_ptr(), tensor.shape, tensor.stride(), box)
+    encode = _encode if jit.current_gpu().arch.tma else plain
+    return encode(tensor.data_ptr(), tensor.shape, tensor.stride(), box)
 
 
 def describe_matrix(address: int, rows: int, columns: int, box_rows: int) -> bytes:
     """As `describe`, for a dense matrix of 16-bit words that no tensor need be viewed as."""
     return _encode(address, (1, rows, columns), (rows * columns, columns, 1), (1, box_rows, 64))
+
+
+def plain(
+    address: int, shape: tuple[int, ...], strides: tuple[int, ...], box: tuple[int, ...]
+) -> bytes:
+    """The map of three axes that tma_by_warp.cuh reads."""
+    return struct.pack("10q48x", address, *shape, *strides, *box)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -7,7 +7,7 @@ from kernelcup.kernels.eigensolver.sytrd.f16_plan import Stage
 from reference import generate_input
 from tests.eigensolver.hard_matrices import hard_batch, lower_only
 from tests.eigensolver.reference import sytrd as reference
-from tests.emulator import H100, ORDERS, emulated
+from tests.emulator import CARDS, H100, ORDERS, emulated
 
 SHUFFLED = pytest.mark.parametrize("kernel_device", [{"order": "random"}], indirect=True)
 IN_EVERY_ORDER = pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_the_order_of_a_clusters_warps_changes_no_bit():
 def test_every_plan_fits_the_kernel_and_the_card():
     resident = {1: 132, 2: 66, 3: 39, 4: 30, 6: 17, 8: 15, 12: 7, 16: 7}  # of one H100
     for batch in [*range(1, 70), 10000]:
-        for padded in range(544, f16.LARGEST_ORDER + 1, 32):
+        for padded in range(544, f16_plan.largest_order(H100) + 1, 32):
             stages, size = f16_plan.plan(batch, padded, H100, resident.get), padded
             for cluster, clusters, left in stages:
                 assert f16_plan.frame_side(padded) <= 8 * cluster and left < size
@@ -137,7 +137,7 @@ def test_tiles_in_a_cluster(kernel_device, monkeypatch, n, cluster):
 )
 def test_tiles_on_a_grid_and_then_in_clusters(kernel_device, monkeypatch):
     """Three matrices go in two rounds, and one that is not finite holds up none."""
-    monkeypatch.setattr(f32, "_SIDES", {1: 4})
+    monkeypatch.setattr(f32, "_cluster_sides", lambda _: {1: 4})
     a = family(327, batch=3)
     a[1, 200, 7] = torch.inf
     reduction = f32.reduce(lower_only(a).to(kernel_device))
@@ -148,14 +148,14 @@ def test_tiles_on_a_grid_and_then_in_clusters(kernel_device, monkeypatch):
 def test_tiles_beyond_the_registers_and_shared_memory(kernel_device, monkeypatch):
     """20 CTAs own the 24 slices, and their registers hold 160 of the 300 tiles."""
     monkeypatch.setattr(f32, "choose_grid", lambda *_: (20, 1))
-    monkeypatch.setattr(f32, "_IN_SHARED", 2)
+    monkeypatch.setattr(f32, "_in_shared", lambda _: 2)
     n, remaining = 1477, 1472
     a = family(n)
     scales, results = torch.zeros(1), [torch.zeros(1, 1504, 1504), *torch.zeros(3, 1, 1504)]
     given = [x.to(kernel_device) for x in (a.abs().amax((1, 2)), scales, *results)]
     reduction, gpu = Reduction(*given[2:], given[1]), jit.current_gpu()
     trailing = f32.on_grid(
-        lower_only(a).to(kernel_device), remaining, given[0], reduction, gpu
+        lower_only(a).to(kernel_device), n, remaining, given[0], reduction, gpu
     ).cpu()
     scale, reflectors, taus, diagonal, offdiagonal = (x[0].double().cpu() for x in given[1:])
     expected = scale * a[0].double()
@@ -168,15 +168,16 @@ def test_tiles_beyond_the_registers_and_shared_memory(kernel_device, monkeypatch
     assert (ours - expected).tril().abs().max() < 1e-6 * expected.abs().max()
 
 
-def test_every_grid_fits_the_kernel_and_the_card():
-    for sm_count, cluster in [(16, 2), (64, 8), (114, 16), (132, 16), (144, 16)]:
-        gpu, side = H100._replace(sm_count=sm_count, max_cluster=cluster), min(16, 4 * cluster)
-        for batch in [*range(1, 30), 1000]:
-            assert f32.choose_cluster(batch, 64 * side, gpu)[0] <= cluster
-            for n in range(64 * side + 1, f32.largest_order(gpu) + 1, 61):
-                ctas, at_once = f32.choose_grid(batch, n, 64 * side, sm_count)
-                assert n <= 128 * ctas and 2 * ctas <= side * (side + 1)
-                assert ctas * at_once <= sm_count
+@pytest.mark.parametrize("gpu", CARDS.values(), ids=CARDS)
+def test_every_grid_fits_the_kernel_and_the_card(gpu):
+    for batch in [*range(1, 30, 3), 1000]:
+        for size in range(f32.BLOCK_ORDER + 1, f32.largest_order(gpu) + 1, 61):
+            for stop in f32.grid_stops(size, gpu):
+                ctas, at_once = f32.choose_grid(batch, size, stop, gpu)
+                assert size <= 128 * ctas and 2 * ctas <= stop // 64 * (stop // 64 + 1)
+                assert ctas * at_once <= gpu.sm_count
+                size = stop
+            assert f32.choose_cluster(batch, size, gpu)[0] <= gpu.max_cluster
 
 
 def test_a_matrix_that_is_not_finite_ends_and_spoils_no_other(kernel_device):

@@ -27,6 +27,17 @@ from kernelcup.kernels import arch, jit, nvrtc, tensor_map
 
 HERE = Path(__file__).parent
 H100 = arch.Gpu(arch.SM90, sm_count=132, max_cluster=16)
+CARDS = {
+    "H100": H100,
+    "H100 PCIe": H100._replace(sm_count=114),
+    "half an H100": H100._replace(sm_count=64, max_cluster=8),
+    "a sliver of an H100": H100._replace(sm_count=16, max_cluster=2),
+    "A100": arch.Gpu(arch.SM80, 108, 1),
+    "RTX 3060": arch.Gpu(arch.SM86, 28, 1),
+    "L4": arch.Gpu(arch.SM89, 58, 1),
+    "B200": arch.Gpu(arch.SM100, 148, 16),
+    "RTX 5090": arch.Gpu(arch.SM120, 170, 8),
+}
 ORDERS = ("forward", "reverse", "random")
 
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-fno-plt", "-fno-strict-aliasing", "-march=x86-64-v3"]
@@ -97,16 +108,12 @@ def emulated(*, order="forward", seed=0, gpu=None, seconds=300):
     try:
         with (
             mock.patch.multiple(jit, **patches),
-            mock.patch.object(tensor_map, "_encode", _plain_map),
+            mock.patch.object(tensor_map, "_encode", tensor_map.plain),
         ):
             yield
     finally:
         torch._C._set_deterministic_algorithms(was_strict, warn_only=was_lenient)
         _active.pop()
-
-
-def _plain_map(address, shape, strides, box):
-    return struct.pack("10q48x", address, *shape, *strides, *box)
 
 
 def _library(stem, texts, arguments, source="", mode=ctypes.RTLD_LOCAL):
@@ -153,8 +160,8 @@ def _compiled(path, name, defines):
 
 
 @functools.cache
-def _assemble(path, target, defines):
-    nvrtc.cubin(path, target, dict(defines))
+def _assemble(path, record, defines):
+    jit.machine_code(path, record, dict(defines))
 
 
 def _address(value):
@@ -176,8 +183,9 @@ class _Kernel:
     def launch(self, grid, block, *args, shared=0, cluster=1, cooperative=False, pdl=False):
         settings = _active[-1]
         if settings.gpu.arch is not H100.arch:  # The CPU models have every instruction.
-            _assemble(self.path, settings.gpu.arch.target, self.defines)
-        library = _compiled(self.path, self.name, self.defines)
+            _assemble(self.path, settings.gpu.arch, self.defines)
+        macros = settings.gpu.arch.macros | dict(self.defines)
+        library = _compiled(self.path, self.name, tuple(macros.items()))
         grid, block = jit.three_dims(grid), jit.three_dims(block)
         resident = self.resident_blocks(block, shared=shared, cluster=cluster)
         for broken, rule in (

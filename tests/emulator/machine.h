@@ -62,6 +62,7 @@ void* in_peer(const void* local, int rank);
 void copy_async(void* shared, const void* source, bool inside);
 void commit_copies();
 void await_copies(int pending);
+void count_copies(void* barrier);  // This thread's are now waited for at the mbarrier.
 void mbarrier_init(void* barrier, unsigned arrivals);
 void mbarrier_update(void* barrier, int rank, unsigned arrivals, unsigned expected_bytes);
 void mbarrier_wait(void* barrier, unsigned parity);

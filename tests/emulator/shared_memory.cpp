@@ -82,6 +82,14 @@ void await_copies(int pending) {
   self.copies.erase(self.copies.begin(), copy);
 }
 
+void count_copies(void* local) {
+  MemoryBarrier& barrier = find_mbarrier(*block, local);
+  for (const SmallCopy& copy : extras().copies)
+    barrier.under_way.push_back({copy.target, {copy.data, copy.data + 16}}), barrier.bytes += 16;
+  extras().copies.clear();
+  wake(*block, block->on_mbarrier);
+}
+
 void mbarrier_init(void* barrier, unsigned arrivals) {
   check_shared(barrier, 8, 8);
   block->mbarriers[barrier] = {arrivals, arrivals};

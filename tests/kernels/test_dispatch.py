@@ -64,8 +64,8 @@ def test_routes_are_printed_on_request(scale, monkeypatch, capsys):
         ((8, 0), "sm_80", 163, 1),
         ((8, 9), "sm_89", 99, 1),
         ((9, 0), "sm_90a", 227, 16),
-        ((10, 3), "sm_103", 227, 16),
-        ((12, 1), "sm_121", 99, 8),
+        ((10, 3), "sm_103a", 227, 16),
+        ((12, 1), "sm_121a", 99, 8),
     ],
 )
 def test_a_card_gets_its_record(capability, target, kilobytes, max_cluster):

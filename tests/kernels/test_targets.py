@@ -26,8 +26,8 @@ def test_a_card_stands_in_by_ptx_that_both_can_run():
     assert [(each.target, each.wgmma, each.max_cluster) for each in held] == [
         *[("sm_90a", True, 16)] * 2,
         ("compute_80", False, 1),
-        ("compute_90", False, 16),
-        ("compute_90", False, 8),
+        ("compute_90a", False, 16),
+        ("compute_90a", False, 8),
     ]
     source = Path(jit.__file__).with_name("empty.cu")
     assert b".target sm_80" in nvrtc.cubin(source, "compute_80", {})

@@ -45,7 +45,8 @@ def choose(a: Tensor, precision: str) -> Solvers:
         return TINY
     if is_double:
         is_large = n >= _LEAST_REFINED_ORDER or a.numel() >= _LEAST_REFINED_ELEMENTS
-        return REFINED if is_large and syevd.supports(a) else VENDOR
+        has_fast_fp64 = jit.current_gpu(a.device).arch.fast_fp64  # for refinement's products
+        return REFINED if is_large and has_fast_fp64 and syevd.supports(a) else VENDOR
     if small.supports(a):
         return SMALL
     general = SYEVD if syevd.supports(a) else VENDOR

@@ -4,6 +4,7 @@
 estimates every residual, measures those that seem large, and solves the failures again.
 """
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,12 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
+from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.eigensolver import launches, ormtr, sketch, stedc, sytrd
 from kernelcup.kernels.eigensolver.pinned_flags import PinnedFlags, which
 from kernelcup.kernels.eigensolver.precision import FP16, FP32, FP32_FP64, PhasePrecision
 from kernelcup.kernels.eigensolver.residual import relative_residuals
+from kernelcup.kernels.eigensolver.stedc import laed3
 from kernelcup.kernels.eigensolver.sytrd import f16, f32
 
 # The gates narrow with n, and below this fp16 fails them too often to be worth a try.
@@ -37,7 +40,7 @@ def supports(a: Tensor) -> bool:
     if a.shape[-1] <= 32 or not jit.can_launch(a.device):
         return False
     gpu = jit.current_gpu(a.device)
-    return gpu.arch.wgmma and a.shape[-1] <= f32.largest_order(gpu)
+    return gpu.arch.mma and a.shape[-1] <= _largest_order(gpu)
 
 
 def speculative_start(a: Tensor, cancelled: Tensor) -> Speculation:
@@ -106,6 +109,11 @@ def in_fp16(a: Tensor, started: Speculation = None) -> tuple[Tensor, Tensor, Ten
 def capturing(a: Tensor) -> bool:
     """A graph that the caller is capturing can't wait for the host to check a result."""
     return a.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+@functools.cache
+def _largest_order(gpu: Gpu) -> int:
+    return min(f32.largest_order(gpu), 2 * laed3.largest_half(gpu))
 
 
 def _suits_fp16(a: Tensor) -> bool:

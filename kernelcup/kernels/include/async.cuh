@@ -1,5 +1,5 @@
 // Asynchronous copies into shared memory, and the barriers that wait for them.
-// The bulk copies, the mbarriers and the proxy fence need sm_90.
+// The bulk copies, and the mbarriers' counts of bytes, need sm_90.
 #pragma once
 #include "common.cuh"
 
@@ -30,11 +30,19 @@ DEVICE void mbarrier_init(uint64_t* barrier, uint32_t arrivals) {
 
 // Goes between mbarrier_init and the block or cluster barrier that publishes it.
 DEVICE void mbarrier_init_fence() {
+#if HAS_TMA
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+#endif
 }
 
 DEVICE void mbarrier_arrive(uint64_t* barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier))
+               : "memory");
+}
+
+// This thread's arrival, made once all its cp.async so far have landed.
+DEVICE void cp_async_arrive(uint64_t* barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(barrier))
                : "memory");
 }
 
@@ -56,7 +64,12 @@ DEVICE void mbarrier_arrive_expect_tx(uint64_t* barrier, uint32_t bytes) {
 DEVICE void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
   asm volatile(
       "{ .reg .pred done;\n"
+#if HAS_TMA
       "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+#else
+      "again: mbarrier.test_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+      "@!done nanosleep.u32 20;\n"  // Spinning would take the others' issue slots.
+#endif
       "@!done bra again; }"
       :
       : "r"(shared_address(barrier)), "r"(parity)
@@ -73,7 +86,11 @@ DEVICE void cp_async_bulk(void* shared, const void* global, uint32_t bytes, uint
 }
 
 // Orders this thread's ordinary accesses to shared memory before later bulk copies and wgmma.
-DEVICE void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void fence_proxy_async() {
+#if HAS_TMA
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
 
 // Named barriers 1 to 15 (0 is __syncthreads). `threads` counts those that sync and that arrive.
 DEVICE void barrier_sync(int id, int threads) {

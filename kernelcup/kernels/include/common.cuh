@@ -1,6 +1,7 @@
 // What every kernel needs. Kernels include no toolkit header, only the ones in this folder: they
 // compile in a fraction of a second, and tests/emulator has a CPU model of each.
 #pragma once
+#include "arch.cuh"
 
 typedef signed char int8_t;
 typedef unsigned char uint8_t;
@@ -31,6 +32,17 @@ union Words {
 
 DEVICE uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+DEVICE uint8_t* shared_pointer(uint32_t address) {
+  return static_cast<uint8_t*>(__cvta_shared_to_generic(address));
+}
+
+// A pointer that came inside a structure, where the compiler can't tell its kind of memory.
+template <typename T>
+DEVICE T* global_pointer(T* pointer) {
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
 }
 
 // Programmatic dependent launch (PDL). A kernel launched with `pdl` calls this before it touches

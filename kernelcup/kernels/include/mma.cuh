@@ -55,7 +55,7 @@ DEVICE void mma_tf32(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_
 
 // Move one, two or four 8×8 matrices of 16-bit elements between shared memory and registers. Lane
 // 8i + j points at row j of matrix i (16 bytes, aligned). r[i] is M[g][2t], M[g][2t+1] of matrix i,
-// or with _trans M[2t][g], M[2t+1][g]. Storing needs sm_90.
+// or with _trans M[2t][g], M[2t+1][g].
 DEVICE void ldmatrix(uint32_t (&r)[1], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x1.shared.b16 {%0}, [%1];"
                : "=r"(r[0])
@@ -98,6 +98,14 @@ DEVICE void ldmatrix_trans(uint32_t (&r)[4], const void* row) {
                : "memory");
 }
 
+// Transposes an 8×8 matrix of 16-bit elements held in registers.
+DEVICE uint32_t movmatrix(uint32_t pair) {
+  uint32_t transposed;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(pair));
+  return transposed;
+}
+
+#if HAS_TMA
 DEVICE void stmatrix(void* row, const uint32_t (&r)[1]) {
   asm volatile("stmatrix.sync.aligned.m8n8.x1.shared.b16 [%0], {%1};"
                :
@@ -139,10 +147,23 @@ DEVICE void stmatrix_trans(void* row, const uint32_t (&r)[4]) {
                : "r"(shared_address(row)), "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
                : "memory");
 }
-
-// Transposes an 8×8 matrix of 16-bit elements held in registers.
-DEVICE uint32_t movmatrix(uint32_t pair) {
-  uint32_t transposed;
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(pair));
-  return transposed;
+#else
+template <int COUNT>
+DEVICE void stmatrix(void* row, const uint32_t (&r)[COUNT]) {
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) {
+    const uint32_t address = __shfl_sync(FULL_WARP, shared_address(row), 8 * i + lane / 4);
+    reinterpret_cast<uint32_t*>(shared_pointer(address))[lane % 4] = r[i];
+  }
+  __syncwarp();
 }
+
+template <int COUNT>
+DEVICE void stmatrix_trans(void* row, const uint32_t (&r)[COUNT]) {
+  uint32_t transposed[COUNT];
+#pragma unroll
+  for (int i = 0; i < COUNT; ++i) transposed[i] = movmatrix(r[i]);
+  stmatrix(row, transposed);
+}
+#endif

@@ -1,8 +1,11 @@
-// Tiled copies between a [matrix, row, column] tensor and shared memory (sm_90), by a map from
-// tensor_map.py. One thread starts each. What lies outside the tensor loads as zero and is not
-// stored.
+// Tiled copies between a [matrix, row, column] tensor and shared memory, by a map from
+// tensor_map.py. The first COPY_LANES lanes of a warp make each call together. What lies outside
+// the tensor loads as zero and is not stored.
 #pragma once
 #include "async.cuh"
+
+#if HAS_TMA
+constexpr int COPY_LANES = 1;
 
 struct __align__(64) TensorMap {
   uint64_t opaque[16];
@@ -11,6 +14,12 @@ struct __align__(64) TensorMap {
 struct BoxCorner {
   int matrix, row, column;
 };
+
+// The loads of an mbarrier's phase go between these two. It counts COPY_LANES arrivals.
+DEVICE void tma_begin_loads(uint64_t* barrier, uint32_t bytes) {
+  mbarrier_arrive_expect_tx(barrier, bytes);
+}
+DEVICE void tma_end_loads(uint64_t*) {}
 
 DEVICE void tma_load(void* shared, const TensorMap& map, BoxCorner at, uint64_t* barrier) {
   asm volatile(
@@ -43,3 +52,6 @@ DEVICE void tma_store_wait_read() { asm volatile("cp.async.bulk.wait_group.read 
 
 // Goes between a copy and the flag in global memory that announces it, on both sides.
 DEVICE void fence_proxy_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+#else
+#include "tma_by_warp.cuh"
+#endif

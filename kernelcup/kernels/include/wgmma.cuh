@@ -1,4 +1,5 @@
 // Warpgroup tensor-core products, D (64×N) += A (64×K) · B (N×K)ᵀ, and what feeds them (sm_90a).
+// Other cards get those in fp16 from wgmma_by_warps.cuh.
 //
 // A tile in shared memory starts at a multiple of 1024 bytes and has rows of 128 bytes along K;
 // 16-byte chunk c of row r is stored as chunk c ^ (r % 8). One product takes 32 bytes of each row.
@@ -13,6 +14,7 @@ DEVICE uint8_t* align_for_tiles(uint8_t* shared) {
   return shared + (-shared_address(shared) & 1023);
 }
 
+#if HAS_WGMMA
 // Names the rows from `tile` on. Adding n moves it by 16n bytes.
 DEVICE uint64_t tile_descriptor(const void* tile) {
   constexpr uint64_t SWIZZLE_128 = 1ull << 62, EIGHT_ROWS = 64ull << 32, UNUSED_STRIDE = 1ull << 16;
@@ -98,3 +100,6 @@ DEVICE uint64_t l2_policy(bool read_once) {
   asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
   return read_once ? first : normal;
 }
+#else
+#include "wgmma_by_warps.cuh"
+#endif

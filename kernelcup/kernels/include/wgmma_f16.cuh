@@ -2,6 +2,7 @@
 #pragma once
 #include "wgmma.cuh"
 
+#if HAS_WGMMA
 // D (64×128) = A · Bᵀ, added to D if `accumulate`, with A in shared memory.
 DEVICE void wgmma_f16(float (&d)[64], uint64_t a, uint64_t b, bool accumulate) {
   asm volatile("{ .reg .pred keep; setp.ne.b32 keep, %66, 0;\n"
@@ -49,3 +50,4 @@ DEVICE void wgmma_f16(float (&d)[128], uint64_t a, uint64_t b, bool accumulate) 
       : WGMMA_D32(0), WGMMA_D32(32), WGMMA_D32(64), WGMMA_D32(96)
       : "l"(a), "l"(b), "r"(int(accumulate)), "n"(int(A_ROWS)), "n"(int(B_ROWS)));
 }
+#endif

@@ -38,6 +38,12 @@ DEVICE void mbarrier_arrive(uint64_t* barrier) {
   mbarrier_arrive_expect_tx(barrier, 0);
   emu::linger();
 }
+
+DEVICE void cp_async_arrive(uint64_t* barrier) {
+  emu::count_copies(barrier);
+  mbarrier_arrive(barrier);
+}
+
 DEVICE void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
   emu::mbarrier_wait(barrier, parity);
 }

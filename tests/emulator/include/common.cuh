@@ -1,5 +1,6 @@
 // This folder holds the CPU model of each kernel header that contains PTX.
 #pragma once
+#include "arch.cuh"
 
 typedef signed char int8_t;
 typedef unsigned char uint8_t;
@@ -25,6 +26,16 @@ union Words {
 };
 
 DEVICE uint32_t shared_address(const void* pointer) { return emu::shared_offset(pointer); }
+
+DEVICE uint8_t* shared_pointer(uint32_t address) {
+  return emu::here.dynamic_shared + (address - shared_address(emu::here.dynamic_shared));
+}
+
+template <typename T>
+DEVICE T* global_pointer(T* pointer) {
+  return static_cast<T*>(emu::working_copy(pointer));
+}
+
 DEVICE void wait_for_previous_kernel() {}
 DEVICE void let_next_kernel_start() {}
 

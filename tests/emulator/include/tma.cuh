@@ -2,7 +2,10 @@
 #pragma once
 #include "async.cuh"
 
-// As __init__.py packs it. Strides count values.
+#if HAS_TMA
+constexpr int COPY_LANES = 1;
+
+// As tensor_map.plain packs it. Strides count values.
 struct TensorMap {
   uint16_t* address;
   int64_t shape[3], strides[3], box[3], unused[6];
@@ -30,6 +33,11 @@ void for_chunks(const void* shared, const TensorMap& map, BoxCorner at, Move mov
 
 }  // namespace emu
 
+DEVICE void tma_begin_loads(uint64_t* barrier, uint32_t bytes) {
+  mbarrier_arrive_expect_tx(barrier, bytes);
+}
+DEVICE void tma_end_loads(uint64_t*) {}
+
 DEVICE void tma_load(void* shared, const TensorMap& map, BoxCorner at, uint64_t* barrier) {
   alignas(16) static uint8_t tile[256 * 128];
   memset(tile, 0, sizeof tile);
@@ -49,3 +57,6 @@ DEVICE void tma_store_wait() {}
 
 DEVICE void tma_store_wait_read() {}
 DEVICE void fence_proxy_global() {}
+#else
+#include "tma_by_warp.cuh"
+#endif

@@ -10,6 +10,7 @@ DEVICE uint8_t* align_for_tiles(uint8_t* shared) {
   return shared + (-shared_address(shared) & 1023);
 }
 
+#if HAS_WGMMA
 DEVICE uint64_t tile_descriptor(const void* tile) {
   if (shared_address(tile) % 1024) emu::fail("a tile must start at a multiple of 1024 bytes");
   return reinterpret_cast<size_t>(tile) / 16;
@@ -90,3 +91,6 @@ DEVICE void cp_async_bulk_multicast(void* shared, const void* global, uint32_t b
 }
 
 DEVICE uint64_t l2_policy(bool) { return 0; }
+#else
+#include "wgmma_by_warps.cuh"
+#endif

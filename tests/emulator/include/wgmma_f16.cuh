@@ -1,6 +1,7 @@
 #pragma once
 #include "wgmma.cuh"
 
+#if HAS_WGMMA
 namespace emu {
 
 // This lane's two values along K, in the given half of K, for row or column `index` of an operand.
@@ -55,3 +56,4 @@ template <bool A_ROWS, bool B_ROWS>
 DEVICE void wgmma_f16(float (&d)[128], uint64_t a, uint64_t b, bool accumulate) {
   emu::group_product<A_ROWS, B_ROWS>(d, a, b, accumulate);
 }
+#endif

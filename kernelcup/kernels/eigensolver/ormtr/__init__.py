@@ -19,7 +19,8 @@ from kernelcup.kernels.eigensolver import launches
 LARGEST_FUSED = 512
 
 _PANEL, _TILE = 128, 64
-_LARFT_SHARED_BYTES = {torch.float16: 112_640, torch.float32: 178_176}
+_LARFT_SLOTS, _LARFT_OTHER_BYTES = 4, 47_104  # A slot holds 64 columns of a panel.
+_FUSED_SHARED_BYTES = 227 * 1024
 _SOURCES = {path.stem: path for path in Path(__file__).parent.glob("*.cu")}
 
 
@@ -74,7 +75,7 @@ def apply(reflectors: Tensor, u: Tensor, vectors: Tensor, *, normalize: bool = F
     rows = _padded_rows(vectors, padded)
     if rows.dtype == torch.float32:
         _larfb(rows, reflectors, u)
-    elif padded <= LARGEST_FUSED:
+    elif padded <= LARGEST_FUSED and jit.current_gpu().arch.shared_per_block >= _FUSED_SHARED_BYTES:
         rows = _fused(rows, reflectors, u)
     else:
         _larfb(rows, reflectors, u)
@@ -113,8 +114,10 @@ def _panels(padded: int) -> int:
 
 def _larft(panels: range, reflectors: Tensor, taus: Tensor, u: Tensor) -> None:
     batch, padded, _ = reflectors.shape
-    grid, shared = (batch, len(panels)), _LARFT_SHARED_BYTES[u.dtype]
-    kernel = _kernel("larft", shared, FP32=reflectors.dtype == torch.float32)
+    room, slot = jit.current_gpu().arch.shared_per_block, _PANEL * _TILE * u.itemsize
+    slots = min(_LARFT_SLOTS, (room - _LARFT_OTHER_BYTES) // slot)
+    grid, shared = (batch, len(panels)), _LARFT_OTHER_BYTES + slots * slot
+    kernel = _kernel("larft", shared, FP32=u.dtype == torch.float32, STREAM_SLOTS=slots)
     v_halves, u_halves = _halves(reflectors, u)
     maps = *_tile_maps(v_halves), launches.describe(u_halves, (1, 16, _TILE))
     kernel.launch(grid, 256, *maps, taus, u, padded, panels.start, shared=shared)

@@ -1,5 +1,5 @@
 // Applies the block reflectors to fp16 eigenvectors of any length, in place: Y ← Y − (Y·Vᵀ)·U, last
-// panel first (sm_90a). LAPACK: ormtr, as one larfb for each panel.
+// panel first. LAPACK: ormtr, as one larfb for each panel.
 //
 // Rows of Y are independent, so a CTA takes a slab of 128 through every panel. One sweep over the
 // columns subtracts a panel and accumulates the projection Y·Vᵀ for the next from the fresh tile.
@@ -67,12 +67,12 @@ extern "C" __global__ void __launch_bounds__(384, 1)
       larfb(cache, pipeline, tiles);
   } else {
     lower_registers_to<40>();
-    if (threadIdx.x == 256)
+    if (copies_for(8))
       for_each_step(batch, tiles, [&](BoxCorner at, Sweep sweep, int tile) {
         if (sweep.subtracts(tile))
           pipeline.load(u, {at.matrix, (sweep.panel + 1) * PANEL, at.column});
         if (sweep.panel >= 0) pipeline.load(v, {at.matrix, sweep.panel * PANEL, at.column});
       });
-    if (threadIdx.x == 288) cache.run(y, batch, tiles);
+    if (copies_for(9)) cache.run(y, batch, tiles);
   }
 }

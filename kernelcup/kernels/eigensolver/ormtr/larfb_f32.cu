@@ -1,5 +1,5 @@
-// Applies the block reflectors to fp32 eigenvectors, in place: Y ← Y − (Y·Vᵀ)·U, last panel first
-// (sm_90a). LAPACK: ormtr, as one larfb for each panel. The work is laid out as in larfb_f16.cu.
+// Applies the block reflectors to fp32 eigenvectors, in place: Y ← Y − (Y·Vᵀ)·U, last panel first.
+// LAPACK: ormtr, as one larfb for each panel. The work is laid out as in larfb_f16.cu.
 //
 // Every operand is the sum of two fp16 halves, so a product is three on the tensor cores. Those
 // truncate their sums, so each tile's product starts from zero, small terms first, and is added to
@@ -126,13 +126,13 @@ extern "C" __global__ void __launch_bounds__(384, 1)
       larfb(cache, pipeline, tiles);
   } else {
     lower_registers_to<24>();
-    if (threadIdx.x == 256)
+    if (copies_for(8))
       for_each_step(batch, tiles, [&](BoxCorner at, Sweep sweep, int tile) {
         for (int half = 0; half < 2 && sweep.subtracts(tile); ++half)
           pipeline.load(u, {2 * at.matrix + half, (sweep.panel + 1) * PANEL, at.column});
         for (int part = 0; part < 2 && sweep.panel >= 0; ++part)
           pipeline.load(v, {at.matrix, sweep.panel * PANEL, 2 * at.column + part * TILE});
       });
-    if (threadIdx.x == 288) cache.run(y, batch, tiles);
+    if (copies_for(9)) cache.run(y, batch, tiles);
   }
 }

@@ -1,5 +1,5 @@
 // The compact WY form of each panel of 128 reflectors: H₁₂₇…H₁H₀ = I − VᵀU, with U = T·V and T =
-// (diag(1/τ) + strictly_lower(V·Vᵀ))⁻¹ (sm_90a). LAPACK: larft, and the trmm of larfb.
+// (diag(1/τ) + strictly_lower(V·Vᵀ))⁻¹. LAPACK: larft, and the trmm of larfb.
 //
 // Row j of U is τⱼvⱼ reflected by the reflectors before it, so rounding U costs the same however
 // nearly parallel the reflectors are, which rounding T would not. T is therefore never rounded to
@@ -158,7 +158,7 @@ DEVICE void multiply(float (&u)[TILE / 2], const Split (&t)[STRIPS], const Tile*
 // Stores the strip's rows of one tile of U. Low halves go to the next matrix of the map.
 DEVICE void store_rows(SharedStorage& shared, int strip, const float (&u)[TILE / 2],
                        const TensorMap& map, BoxCorner at) {
-  const bool leads = threadIdx.x % 32 == 0;
+  const bool leads = threadIdx.x % 32 < COPY_LANES;
   if (leads) tma_store_wait_read();
   __syncwarp();
 #pragma unroll

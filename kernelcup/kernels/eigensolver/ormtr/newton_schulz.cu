@@ -1,4 +1,4 @@
-// One Newton–Schulz step on fp16 rows Y of any length (sm_90a): Y + E·Y in fp32, with
+// One Newton–Schulz step on fp16 rows Y of any length: Y + E·Y in fp32, with
 // E = (I − Y·Yᵀ)/2. E is small, so storing it in fp16 loses nothing that matters. The step also
 // removes the symmetric half of the rounding errors in Y, which lowers the eigen-residual.
 //
@@ -15,7 +15,7 @@
 #define CORRECT 1
 #endif
 
-constexpr int ROWS = 128, COLUMNS = 256, STAGES = 4;
+constexpr int ROWS = 128, COLUMNS = 256, STAGES = MOST_TILES / 3;
 constexpr int BOX_BYTES = TILE * TILE * 2, BOXES = (ROWS + COLUMNS) / TILE;
 
 struct SharedStorage {
@@ -56,6 +56,7 @@ DEVICE void produce(SharedStorage& shared, PipelineState<STAGES>& pipeline, cons
       const BoxCorner corner{at.matrix, rows_along_k ? k : start, rows_along_k ? start : k};
       tma_load(shared.boxes[stage][box], CORRECT && left ? m : y, corner, shared.full + stage);
     }
+    tma_end_loads(shared.full + stage);
   }
 }
 
@@ -76,7 +77,10 @@ DEVICE void multiply(SharedStorage& shared, PipelineState<STAGES>& pipeline, int
     wgmma_commit();
     wgmma_wait<1>();
     if (held >= 0) pipeline.consumer_release(held);
-    held = stage;
+    if (HAS_WGMMA)
+      held = stage;
+    else
+      pipeline.consumer_release(stage);
   }
 }
 
@@ -133,7 +137,7 @@ DEVICE void store_corrected(float (&sums)[COLUMNS / 2], float* out, float2 facto
   }
 }
 
-// The grid is persistent, with two consumer warpgroups and one producer thread in each CTA.
+// The grid is persistent, with two consumer warpgroups and one producer in each CTA.
 //   y         in            maps Y, [batch, padded, padded] fp16, in boxes of 64×64
 //   m         in            maps `m_matrix` likewise
 //   m_matrix  out, then in  [batch, padded, padded] fp16
@@ -165,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(384, 1)
       multiply<false>(shared, pipeline, warp / 4, sums, 0, stored, held);
       if (CORRECT) multiply<true>(shared, pipeline, warp / 4, sums, stored, padded, held);
       wgmma_wait<0>();
-      pipeline.consumer_release(held);
+      if (HAS_WGMMA) pipeline.consumer_release(held);
       pin_registers(sums);
       if (!inside) return;
       if (CORRECT)
@@ -176,7 +180,7 @@ extern "C" __global__ void __launch_bounds__(384, 1)
     });
   } else {
     lower_registers_to<40>();
-    if (threadIdx.x == 256)
+    if (copies_for(8))
       for_each_tile(batch, padded,
                     [&](BoxCorner at) { produce(shared, pipeline, y, m, at, padded); });
   }

@@ -7,7 +7,9 @@
 #include "split.cuh"
 #include "tile_pipeline.cuh"
 
-constexpr int STREAM_SLOTS = 4;
+#ifndef STREAM_SLOTS
+#define STREAM_SLOTS 4
+#endif
 
 template <int PARTS>
 struct PanelStream {
@@ -27,14 +29,16 @@ struct PanelStream {
     if (tile < 0 || tile >= count) return;
     const int slot = tile % STREAM_SLOTS;
     if (PARTS == 2) tma_store_wait_read();
-    mbarrier_arrive_expect_tx(landed + slot, PARTS * TILE_BYTES);
+    tma_begin_loads(landed + slot, PARTS * TILE_BYTES);
     for (int part = 0; part < PARTS; ++part)
       tma_load(slots[slot][part], map, corner(tile, part), landed + slot);
+    tma_end_loads(landed + slot);
   }
 
   DEVICE void start() const {
-    if (threadIdx.x) return;
-    for (int slot = 0; slot < STREAM_SLOTS; ++slot) mbarrier_init(landed + slot, 1);
+    if (!copies_for(0)) return;
+    for (int slot = 0; slot < STREAM_SLOTS && threadIdx.x == 0; ++slot)
+      mbarrier_init(landed + slot, COPY_LANES);
     mbarrier_init_fence();
     for (int tile = 0; tile < STREAM_SLOTS; ++tile) request(tile);
   }
@@ -61,7 +65,7 @@ struct PanelStream {
     const int tile = tile_of(step), slot = tile % STREAM_SLOTS;
     const bool upwards = step < count;
     __syncthreads();
-    if (threadIdx.x == 0 && step > 0) {
+    if (copies_for(0) && step > 0) {
       if (step != count)
         request(upwards ? tile - 1 + STREAM_SLOTS : tile + 1 - STREAM_SLOTS);
       else if (PARTS == 2 && count > STREAM_SLOTS)
@@ -73,7 +77,7 @@ struct PanelStream {
       for (int part = 0; part < PARTS; ++part) split_in_place(slots[slot][part]);
       fence_proxy_async();
       __syncthreads();
-      for (int part = 0; part < PARTS && threadIdx.x == 0; ++part)
+      for (int part = 0; part < PARTS && copies_for(0); ++part)
         tma_store(map, corner(tile, part), slots[slot][part]);
     }
     return slots[slot];

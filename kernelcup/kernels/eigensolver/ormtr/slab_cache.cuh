@@ -1,7 +1,7 @@
 // A slab of eigenvectors that is too long for shared memory, and the order in which it is swept.
 //
 // Tile t is cached in slot t mod SLOTS, and the sweeps go up and down in turn, so each starts among
-// the tiles that the last one left behind. One thread runs the cache, ahead of the consumers.
+// the tiles that the last one left behind. A producer runs the cache, ahead of the consumers.
 #pragma once
 #include "tile_pipeline.cuh"
 
@@ -39,7 +39,7 @@ struct SlabCache {
 
   DEVICE void init() const {
     if (threadIdx.x >= SLOTS) return;
-    mbarrier_init(ready + threadIdx.x, 1);
+    mbarrier_init(ready + threadIdx.x, COPY_LANES);
     mbarrier_init(done + threadIdx.x, CONSUMER_WARPS);
     cached[threadIdx.x].matrix = -1;
   }
@@ -74,10 +74,11 @@ struct SlabCache {
       evict(y, slot);
       tma_store_wait<PARTS>();  // The wanted tile may be in any of the earlier stores.
       tma_store_wait_read();
+      tma_begin_loads(ready + slot, PARTS * TILE_BYTES);
       cached[slot] = wanted;
-      mbarrier_arrive_expect_tx(ready + slot, PARTS * TILE_BYTES);
       for (int part = 0; part < PARTS; ++part)
         tma_load(slots[slot][part], y, part_of(wanted, part), ready + slot);
+      tma_end_loads(ready + slot);
     });
     for (int slot = 0; slot < SLOTS; ++slot) {
       mbarrier_wait(done + slot, parities.next(slot) ^ 1);
@@ -87,10 +88,11 @@ struct SlabCache {
   }
 };
 
-// All of a larfb CTA's shared memory: eight tiles of cache, and a pipeline for V and U.
+// All of a larfb CTA's shared memory: a pipeline for V and U, and a cache in the rest.
 template <int PARTS>
 struct SweepMemory {
-  static constexpr int SLOTS = 8 / PARTS, STAGES = 6;
+  static constexpr int STAGES = MOST_TILES > 10 ? 6 : MOST_TILES > 6 ? 4 : 2 + PARTS;
+  static constexpr int SLOTS = (MOST_TILES - STAGES) / PARTS;
   typedef SlabCache<SLOTS, PARTS> Cache;
   typedef TilePipeline<STAGES> Panels;
 

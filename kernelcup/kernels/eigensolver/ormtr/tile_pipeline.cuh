@@ -9,6 +9,11 @@
 
 constexpr int TILE_BYTES = PANEL * TILE * 2, CONSUMER_WARPS = 8;
 typedef uint8_t Tile[TILE_BYTES];
+// That shared memory holds, beside the mbarriers: 14, 10 or 6.
+constexpr int MOST_TILES = (SHARED_PER_BLOCK - 2 * TILE_ALIGNMENT) / TILE_BYTES;
+
+// Whether this thread makes the copies of warp number `warp`.
+DEVICE bool copies_for(int warp) { return threadIdx.x - 32 * warp < COPY_LANES; }
 
 // Counts a warp, once all its lanes are here.
 DEVICE void warp_arrive(uint64_t* barrier) {
@@ -35,7 +40,7 @@ struct PipelineState {
 
   DEVICE void init() const {
     if (threadIdx.x >= STAGES) return;
-    mbarrier_init(full + threadIdx.x, 1);
+    mbarrier_init(full + threadIdx.x, COPY_LANES);
     mbarrier_init(empty + threadIdx.x, CONSUMER_WARPS);
   }
 
@@ -47,7 +52,7 @@ struct PipelineState {
 
   DEVICE int producer_acquire(int bytes) {
     mbarrier_wait(empty + stage, parity ^ 1);
-    mbarrier_arrive_expect_tx(full + stage, bytes);
+    tma_begin_loads(full + stage, bytes);
     return advance();
   }
 
@@ -66,6 +71,7 @@ struct TilePipeline : PipelineState<STAGES> {
   DEVICE void load(const TensorMap& map, BoxCorner at) {
     const int claimed = this->producer_acquire(TILE_BYTES);
     tma_load(tiles[claimed], map, at, this->full + claimed);
+    tma_end_loads(this->full + claimed);
   }
 };
 

@@ -9,7 +9,7 @@ smallest is moved up by i steps of a fine grid, and its root is moved back. That
 and their differences exact, and the Gu–Eisenstat weights ask for no more than that.
 
 The eigenvalues come first, for every level of the tree (tree.py). Then one matrix product a level
-updates the vectors (laed3.py), which needs wgmma.
+updates the vectors (laed3.py).
 """
 
 import torch

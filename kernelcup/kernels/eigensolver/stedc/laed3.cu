@@ -1,5 +1,5 @@
 // One level's eigenvector update: new = C · blockdiag(left, right), where C is the Cauchy-like
-// matrix of generators.cuh (sm_90a). LAPACK: the two gemms of laed3.
+// matrix of generators.cuh. LAPACK: the two gemms of laed3.
 //
 // A warpgroup takes a strip of COMPONENTS components from one half of one block of the matrix, so
 // it meets no zero block, and walks down tiles of 64 new vectors. C is never stored: an entry costs

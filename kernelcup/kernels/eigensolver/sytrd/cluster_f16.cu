@@ -1,6 +1,7 @@
-// Blocked Householder tridiagonalisation in fp16, by one or more clusters for each matrix (sm_90a).
+// Blocked Householder tridiagonalisation in fp16, by one or more clusters for each matrix.
 // LAPACK: sytrd's outer loop, with panels of 16 columns (latrd) and a rank-32 update after each
-// (syr2k). It stops early, and block_f16.cu reduces the last 512 columns.
+// (syr2k). It stops early, and block_f16.cu reduces the last 512 columns. Cards that can't run
+// that kernel finish here, in clusters of one CTA, which are also all that sm_8x has.
 //
 // The lower triangle is cut into 64×64 blocks, and each CTA of a cluster owns some of the block
 // rows. It keeps their blocks in registers and shared memory, and streams any overflow from L2.
@@ -15,9 +16,10 @@
 // reduced. The frame is the square of blocks that the kernel is compiled for, and a pending update
 // is a column of the panel that the syr2k has yet to apply.
 //
-// Read the headers in this order: storage, vectors, panel, scalars, symv, blocks, allreduce. On a
-// first reading, take `kept`, `opaque`, `pinned` and `uniform` (hints.cuh) as the identity: they
-// only steer register allocation. `cycles.mark` is a profiler, and normally compiles to nothing.
+// Read the headers in this order: storage, exchange, vectors, panel, scalars, symv, blocks,
+// allreduce. On a first reading, take `kept`, `opaque`, `pinned` and `uniform` (hints.cuh) as the
+// identity: they only steer register allocation. `cycles.mark` is a profiler, and normally compiles
+// to nothing.
 #include "registers.cuh"
 #include "cluster_f16_symv.cuh"
 #include "cluster_f16_scalars.cuh"
@@ -58,8 +60,8 @@ DEVICE void multiply_and_update(WarpBlocks blocks, int start, int end, CycleCoun
       barrier_arrive(SYMV_DONE, THREADS);
       cycles.mark(period, 1);
     } while (++k % 16);
-    cluster_arrive_relaxed();
-    cluster_wait();  // until every CTA has published its rows of V and W
+    arrive_with_all(false);
+    wait_for_all();  // until every CTA has published its rows of V and W
     cycles.mark(period, 2);
     blocks.update_all(k);
     cycles.mark(period, 3);
@@ -104,13 +106,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   if (threadIdx.x < SIDE) list_blocks(s, cluster, rank, threadIdx.x);
   if (threadIdx.x == 0) {
     s.quantum = 0x1p-30f * approx_sqrt((norms[matrix].square() + 1.f) / SQUARE_SCALE);
-    mbarrier_init(&s.tail_arrived, 1);
+    init_exchange(&s.tail_arrived);
     mbarrier_init(&s.fixed_point_ready, 32 * (VECTOR_WARPS + 1));
-    for (uint64_t& arrived : s.dots_arrived) mbarrier_init(&arrived, 1);
-    mbarrier_init(&s.products_arrived, 1);
+    for (uint64_t& arrived : s.dots_arrived) init_exchange(&arrived);
+    init_exchange(&s.products_arrived);
     mbarrier_init_fence();
   }
-  cluster_sync();
+  arrive_with_all();
+  wait_for_all();
 
   if (warp_index() < MATRIX_WARPS) {
     raise_registers_to<136>();

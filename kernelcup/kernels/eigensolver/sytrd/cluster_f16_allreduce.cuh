@@ -29,7 +29,7 @@ struct ExchangeBuffer {
   Packet packets[2][CLUSTERS];
 };
 
-static_assert(sizeof(ExchangeBuffer) <= 2 * CLUSTERS * 5 * 32 * sizeof(int2), "see f16.py");
+static_assert(sizeof(Packet) <= (ALONE ? 9 : 5) * 32 * sizeof(int2), "see f16.py");
 
 DEVICE void allreduce_over_clusters(Sums& sums, ExchangeBuffer& exchange, int cluster, int k) {
   const int lane = threadIdx.x % 32, phase = ~k >> 1 & 1;

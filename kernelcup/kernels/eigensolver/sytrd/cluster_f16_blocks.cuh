@@ -8,8 +8,6 @@
 #include "coherent.cuh"
 #include "cluster_f16_storage.cuh"
 
-static_assert(SHARED_BLOCKS <= 2 * MATRIX_WARPS, "a warp caches at most two blocks");
-
 struct WarpBlocks {
   SharedStorage& storage;
   uint4* const packed;

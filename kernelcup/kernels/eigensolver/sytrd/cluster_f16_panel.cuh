@@ -16,6 +16,13 @@ struct PanelRows {
   DEVICE int index(int pass) const { return pass * VECTOR_WARPS + warp; }
   DEVICE int block_row(int pass) const { return block_row_of(rank, index(pass)); }
 
+  DEVICE bool has_block_row(int wanted) const {
+    bool found = false;
+#pragma unroll
+    for (int pass = 0; pass < ROWS_PER_WARP; ++pass) found |= block_row(pass) == wanted;
+    return found;
+  }
+
   // From the warp's first tile of V to tile i of a pass.
   DEVICE static constexpr int offset(int pass, int i, bool of_w) {
     return (pass * VECTOR_WARPS * 4 + i) * PANEL_TILE_BYTES + of_w * sizeof(VectorStorage::v);
@@ -28,7 +35,7 @@ struct PanelRows {
 #pragma unroll
     for (int first = 0; first < CLUSTER_SIZE; first += 4)
       if (first + 4 <= CLUSTER_SIZE || first + lane / 8 < CLUSTER_SIZE)
-        store_async(static_cast<uint4*>(at) + lane % 8, first + lane / 8, piece, arrived);
+        send(static_cast<uint4*>(at) + lane % 8, first + lane / 8, piece, arrived);
   }
 
   DEVICE void send_to_all(uint32_t k, float* at, float value) const {
@@ -41,10 +48,13 @@ struct PanelRows {
   // Row k + 1 of the panel and of the column, from the warp that has it.
   DEVICE void send_lead_row(uint32_t k, const float (&column)[ROWS_PER_WARP][2]) const {
     const uint32_t lead = k + 1, own = own_index(lead / 64), place = fragment_index(lead);
-    const bool is_second = own >= VECTOR_WARPS;
-    if (block_row(is_second ? ROWS_PER_WARP - 1 : 0) != lead / 64) return;
-    const float top = is_second ? column[ROWS_PER_WARP - 1][0] : column[0][0],
-                bottom = is_second ? column[ROWS_PER_WARP - 1][1] : column[0][1];
+    int its_pass = 0;
+    float top = column[0][0], bottom = column[0][1];
+#pragma unroll
+    for (int pass = 1; pass < ROWS_PER_WARP; ++pass)
+      if (own >= pass * VECTOR_WARPS)
+        its_pass = pass, top = column[pass][0], bottom = column[pass][1];
+    if (block_row(its_pass) != lead / 64) return;
     const float alpha = __shfl_sync(FULL_WARP, place < 32 ? top : bottom, place % 32);
     const uint8_t* const tile = (lane % 2 ? s.w : s.v)[own][lead / 16 % 4];
     const uint16_t element =
@@ -134,5 +144,7 @@ struct PanelRows {
           reflectors, padded, max(8 * own, first_column / 8), 8 * own + 8, i % 2,
           [&](int piece) { return s.v[index(i / 2)][piece / 2 % 4] + piece % 2 * 128; });
     }
+    if (ALONE && warp < 2)  // The matrix may be larger than the frame.
+      write_reflectors(reflectors, padded, first_column / 8, 0, warp, [](int) { return nullptr; });
   }
 };

@@ -1,7 +1,7 @@
 // The scalars of a column in cluster_f16.cu. One warp works each out for its CTA while the symv
 // begins, and every CTA gets the same bits.
 #pragma once
-#include "cluster_f16_storage.cuh"
+#include "cluster_f16_exchange.cuh"
 
 // Chooses the fixed point for this column from a bound on ‖tail‖, so that no sum can overflow.
 DEVICE void choose_fixed_point(VectorStorage& s, uint32_t lane) {
@@ -30,7 +30,7 @@ DEVICE void choose_fixed_point(VectorStorage& s, uint32_t lane) {
 // Sets up e(k+1) and the mbarrier for column k. One thread calls it, once column k − 1 has arrived.
 DEVICE void expect_tail(VectorStorage& s, uint32_t k) {
   s.basis[k % 2][(k + 63) % 64] = 0, s.basis[k % 2][(k + 1) % 64] = HALF_ONE;
-  mbarrier_arrive_expect_tx(&s.tail_arrived, (SIDE - k / 64) * 128 + sizeof(s.tail_scales));
+  expect_bytes(&s.tail_arrived, (SIDE - k / 64) * 128 + sizeof(s.tail_scales));
 }
 
 // In PanelDots, lane (g, t) has column g or g + 8 of V (t even) or of W. Column 15 is never
@@ -41,7 +41,7 @@ DEVICE uint32_t panel_column(uint32_t lane) { return lane / 4 + lane / 2 % 2 * 8
 // Sums the cluster's PanelDots, and forms the reflector (larfg) and the panel's Coefficients.
 DEVICE void form_reflector(VectorStorage& s, uint32_t lane, uint32_t k) {
   const PanelDots& dots = s.dots[k % 2];
-  if (lane == 0) mbarrier_arrive_expect_tx(&s.dots_arrived[k % 2], sizeof(PanelDots));
+  if (lane == 0) expect_bytes(&s.dots_arrived[k % 2], sizeof(PanelDots));
   mbarrier_wait(&s.dots_arrived[k % 2], k / 2 % 2);
   float sums[4];
 #pragma unroll

@@ -5,7 +5,7 @@
 // in snake order from the last one up (0, 1, …, 1, 0), which balances the triangle. A CTA owns its
 // block rows' blocks, and the same rows of every vector and of the panel [V W].
 #pragma once
-#include "cluster.cuh"
+#include "async.cuh"
 #include "panel.cuh"
 
 #ifndef CLUSTER_SIZE
@@ -20,20 +20,18 @@
 
 constexpr int MATRIX_WARPS = 12, VECTOR_WARPS = 4, THREADS = 32 * (MATRIX_WARPS + VECTOR_WARPS);
 constexpr int FRAME = 64 * SIDE;
+constexpr bool ALONE = CLUSTER_SIZE == 1;
 // A vector warp's block rows. Loops over them count in `pass`.
 constexpr int ROWS_PER_WARP =
     (SIDE + CLUSTER_SIZE * VECTOR_WARPS - 1) / (CLUSTER_SIZE * VECTOR_WARPS);
 constexpr int OWN_ROWS = ROWS_PER_WARP * VECTOR_WARPS;  // block rows of one CTA, at most
-static_assert(ROWS_PER_WARP <= 2,
-              "a vector warp takes at most two block rows: use a larger cluster");
+static_assert(ROWS_PER_WARP <= (ALONE ? 4 : 2), "too many rows for a warp: use a larger cluster");
 constexpr int MAX_BLOCKS = (triangle(SIDE) / CLUSTER_SIZE + SIDE) / CLUSTERS + OWN_ROWS;
-#ifndef SHARED_BYTES
-#define SHARED_BYTES 232448  // of dynamic shared memory, which the launcher gives
-#endif
 constexpr int PANEL_TILE_BYTES = TILE_BYTES + 16;  // a block row's tiles start on different banks
 constexpr int ROW_FRAGMENT_UINT4S = 2 * 4 * 32;    // a block row's −V and −W, as B fragments
 
 enum NamedBarrier {
+  ALL_WARPS = 0,
   SUMS_SENT = 1,  // among the vector warps
   SYMV_DONE = 2,  // the matrix warps arrive, and the vector warps wait
 };
@@ -122,10 +120,12 @@ struct VectorStorage {
 
   // This CTA's blocks, last block column first, and how many are live at each block column.
   BlockCoord coords[MAX_BLOCKS + 2 * MATRIX_WARPS];
-  uint16_t live[SIDE];
+  uint16_t live[SIDE + 1];
 };
 
-constexpr int SHARED_BLOCKS = (SHARED_BYTES - sizeof(VectorStorage)) / (16 * BLOCK_UINT4S);
+constexpr int FITTING_BLOCKS = (SHARED_PER_BLOCK - sizeof(VectorStorage)) / (16 * BLOCK_UINT4S);
+constexpr int SHARED_BLOCKS = FITTING_BLOCKS < 2 * MATRIX_WARPS ? FITTING_BLOCKS : 2 * MATRIX_WARPS;
+static_assert(sizeof(VectorStorage) + 16 * BLOCK_UINT4S <= SHARED_PER_BLOCK, "see f16_plan.py");
 
 struct SharedStorage {
   VectorStorage vectors;

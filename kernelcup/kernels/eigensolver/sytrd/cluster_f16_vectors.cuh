@@ -64,14 +64,14 @@ struct VectorWarp {
     if (lane < CLUSTER_SIZE) {
 #pragma unroll
       for (int pass = 0; pass < ROWS_PER_WARP; ++pass)
-        store_async(&s.tail_scales[SIDE - 1 - panel.block_row(pass)], lane, scales[pass],
-                    &s.tail_arrived);
+        send(&s.tail_scales[SIDE - 1 - panel.block_row(pass)], lane, scales[pass], &s.tail_arrived);
     }
 #pragma unroll
     for (int pass = 0; pass < ROWS_PER_WARP; ++pass) {
       if (panel.block_row(pass) < k / 64) break;
       panel.send_to_all(s.block_rows[panel.block_row(pass)].tail, chunks[pass], &s.tail_arrived);
     }
+    finish_sending(&s.tail_arrived);
 #pragma unroll
     for (int pass = 0; pass < ROWS_PER_WARP; ++pass) {
       const float2 sent = unpack_half2(pairs[pass]);
@@ -81,6 +81,7 @@ struct VectorWarp {
 
   DEVICE int summed_row(int ahead) const { return SIDE - 1 - ahead - 4 * warp - lane / 8; }
   DEVICE int4* sums_of(int block_row) const {
+    if (SIDE < ROWS_PER_STEP) block_row = max(block_row, 0);
     return (int4*)byte_offset(s.block_rows[0].sums, block_row * sizeof(BlockRow)) + lane % 8;
   }
 
@@ -94,7 +95,7 @@ struct VectorWarp {
 
   // The second exchange: each live block row's sums go to its owner, and the scalars to every CTA.
   DEVICE void send_sums(uint32_t k) {
-    const uint32_t lead = k + 1, place = fragment_index(lead);
+    const uint32_t lead = ALONE ? min(k + 1, FRAME - 1u) : k + 1, place = fragment_index(lead);
     const int* const next_diagonal =
         (int*)&s.next_column[own_index(lead / 64)][place % 32] + place / 32;
     const int* const scalar = kept(warp == SQUARE ? &s.square
@@ -110,16 +111,17 @@ struct VectorWarp {
       for (int i = 0; i < 2 * COUNT; ++i)
         chunks[i / 2][i % 2] = sums_of(summed_row(ahead + i / 2 * ROWS_PER_STEP))[i % 2 * 8];
       if (ahead == 0 && warp < SCALARS && lane < CLUSTER_SIZE)
-        store_async(&s.scalars[warp][rank], lane, *scalar, &s.products_arrived);
+        send(&s.scalars[warp][rank], lane, *scalar, &s.products_arrived);
 #pragma unroll
       for (int i = 0; i < COUNT; ++i) {
         const int block_row = summed_row(ahead + i * ROWS_PER_STEP);
         if (block_row < static_cast<int>(k / 64)) continue;
         int4* const target = (int4*)s.partials[own_index(block_row)][rank] + lane % 8;
-        store_async(target, owner(block_row), chunks[i][0], &s.products_arrived);
-        store_async(target + 8, owner(block_row), chunks[i][1], &s.products_arrived);
+        send(target, owner(block_row), chunks[i][0], &s.products_arrived);
+        send(target + 8, owner(block_row), chunks[i][1], &s.products_arrived);
       }
     }
+    finish_sending(&s.products_arrived);
   }
 
   DEVICE Sums collect_sums(uint32_t k) {
@@ -153,6 +155,7 @@ struct VectorWarp {
     for (const auto& pair : tail) square += pair[0] * pair[0] + pair[1] * pair[1];
     panel.send_dots(k, scales, square);
     panel.send_lead_row(k, column);
+    finish_sending(&s.dots_arrived[k % 2]);
 #pragma unroll
     for (int i = 0; i < 2 * ROWS_PER_WARP; ++i)
       if (below[i / 2] + i % 2 * 8 == -1) s.diagonal[k % 16] = column[i / 2][i % 2];
@@ -161,7 +164,7 @@ struct VectorWarp {
     if (warp == REFLECTOR_WARP - 1) {
       const int bytes = own_rows_from(rank, k / 64) * sizeof(s.partials[0]) + sizeof(s.scalars);
       mbarrier_wait(&s.tail_arrived, k % 2);
-      if (lane == 0) mbarrier_arrive_expect_tx(&s.products_arrived, bytes);
+      if (lane == 0) expect_bytes(&s.products_arrived, bytes);
       if (lane == 0 && k + 1 < end) expect_tail(s, k + 1);
     }
     cycles.mark(k / (FRAME / 16), 1);
@@ -217,17 +220,16 @@ struct VectorWarp {
       panel.publish_fragments(panel_fragments, first / 64);
       // Read before the barrier: after it, the owner of the next block row may overwrite it.
       const float diagonal = s.diagonal[lane % 16];
-      cluster_arrive();
+      arrive_with_all();
       if (cluster == 0) {
         panel.write_out(out.reflectors + static_cast<int64_t>(first) * out.padded, out.padded,
                         first);
-        if (lane < 16 && (panel.block_row(0) == first / 64 ||
-                          panel.block_row(ROWS_PER_WARP - 1) == first / 64)) {
+        if (lane < 16 && panel.has_block_row(first / 64)) {
           out.diagonal[first + lane] = diagonal;
           out.taus[first + lane] = own.tau, out.offdiagonal[first + lane] = own.offdiagonal;
         }
       }
-      cluster_wait();
+      wait_for_all();
       cycles.mark(first / (FRAME / 16), 6);
     }
   }

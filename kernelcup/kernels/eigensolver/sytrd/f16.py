@@ -1,4 +1,7 @@
-"""Launches sytrd in fp16: pack.cu, cluster_f16.cu down to 512 columns, and block_f16.cu."""
+"""Launches sytrd in fp16: pack.cu, cluster_f16.cu down to 512 columns, and block_f16.cu.
+
+That last kernel needs setmaxnreg and 227 KB. On other cards cluster_f16.cu goes on to the end.
+"""
 
 import functools
 from pathlib import Path
@@ -8,13 +11,11 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.arch import Gpu
+from kernelcup.kernels.arch import KB, Gpu
 from kernelcup.kernels.eigensolver import launches
 from kernelcup.kernels.eigensolver.clear import zeros
 from kernelcup.kernels.eigensolver.sytrd import Reduction, f16_plan, padded_order
 from kernelcup.kernels.eigensolver.sytrd.f16_plan import Stage
-
-LARGEST_ORDER = 8192
 
 _PACK, _CLUSTER, _BLOCK = (
     Path(__file__).with_name(f"{name}.cu") for name in ("pack", "cluster_f16", "block_f16")
@@ -29,13 +30,12 @@ class PartialReduction(NamedTuple):
     reduction: Reduction
     packed: Tensor  # as packed.cuh lays it out
     columns: int
+    norms: Tensor  # likewise
 
 
 def holds(n: int) -> bool:
-    """Whether the current stream has clusters for this order: an SM holds 512 rows at most."""
-    if n <= f16_plan.BLOCK_ORDER:
-        return True
-    return n <= LARGEST_ORDER and f16_plan.frame_side(n) <= 8 * jit.current_gpu().max_cluster
+    """Whether the current stream has clusters for this order."""
+    return n <= f16_plan.largest_order(jit.current_gpu())
 
 
 def reduce(
@@ -72,12 +72,12 @@ def begin(
     taus, diagonal, offdiagonal = (a.new_empty(batch, padded) for _ in range(3))
     reflectors = packed.new_empty(batch, padded, padded)
     partial = PartialReduction(
-        Reduction(reflectors, taus, diagonal, offdiagonal, scales), packed, 0
+        Reduction(reflectors, taus, diagonal, offdiagonal, scales), packed, 0, norms
     )
     if padded > f16_plan.BLOCK_ORDER:
         gpu = jit.current_gpu()
         for stage in stages or _stages(batch, padded, gpu, a.device):
-            partial = _in_clusters(partial, stage, gpu, norms, cancelled, counters)
+            partial = _in_clusters(partial, stage, gpu, cancelled, counters)
     return partial
 
 
@@ -85,43 +85,51 @@ def finish(
     partial: PartialReduction, matrices: slice = slice(None), counters: Tensor | None = None
 ) -> None:
     """Completes `partial.reduction` for this run of matrices."""
-    reduction, packed, _ = partial
+    reduction, packed, done, norms = partial
+    if not _has_block_kernel(gpu := jit.current_gpu()):
+        part = Reduction(*(tensor[matrices] for tensor in reduction))
+        partial = PartialReduction(part, packed[matrices], done, norms[matrices])
+        for stage in f16_plan.last_stages(part.taus.shape[1] - done):
+            partial = _in_clusters(partial, stage, gpu, None, counters)
+        return
     (batch, blocks, _), padded = packed.shape, reduction.taus.shape[1]
-    chosen, shared = range(batch)[matrices], jit.current_gpu().arch.shared_per_block
+    chosen, shared = range(batch)[matrices], gpu.arch.shared_per_block
     arguments = (packed, chosen.start, blocks, padded, *reduction.outputs, counters)
     kernel = _block_kernel(shared, counters is not None)
     kernel.launch(len(chosen), _BLOCK_THREADS, *arguments, shared=shared)
+
+
+def _has_block_kernel(gpu: Gpu) -> bool:
+    return gpu.arch.setmaxnreg and gpu.arch.shared_per_block >= 227 * KB
 
 
 def _block_kernel(shared: int, count_cycles: bool = False) -> jit.Kernel:
     return launches.load(_BLOCK, "sytrd_block_f16", SHARED_BYTES=shared, COUNT_CYCLES=count_cycles)
 
 
+def _cluster_kernel(side: int, size: int, clusters: int, count_cycles: bool = False) -> jit.Kernel:
+    shape = {"SIDE": side, "CLUSTER_SIZE": size, "CLUSTERS": clusters}
+    return launches.load(_CLUSTER, "sytrd_cluster_f16", **shape, COUNT_CYCLES=count_cycles)
+
+
 def _in_clusters(
     partial: PartialReduction,
     stage: Stage,
     gpu: Gpu,
-    norms: Tensor,
     cancelled: Tensor | None,
     counters: Tensor | None,
 ) -> PartialReduction:
-    reduction, packed, done = partial
+    reduction, packed, done, norms = partial
     (batch, blocks, _), padded = packed.shape, reduction.taus.shape[1]
-    side, (cluster_size, clusters, remaining) = f16_plan.frame_side(padded), stage
+    cluster_size, clusters, remaining = stage
+    alone = cluster_size == 1
+    side = f16_plan.lone_frame_side(padded - done) if alone else f16_plan.frame_side(padded)
     shared = gpu.arch.shared_per_block
     fragments = packed.new_empty(batch, clusters, 64 * side, 32)
-    # For each vector warp, a double-buffered packet from each cluster: at most five int2 a lane.
-    packets = (batch, cluster_size, 4, 2, clusters, 5, 32, 2)
+    # For each vector warp, a double-buffered packet from each cluster: a few int2 a lane.
+    packets = (batch, cluster_size, 4, 2, clusters, 9 if alone else 5, 32, 2)
     exchange = zeros(packed, *packets) if clusters > 1 else None
-    kernel = launches.load(
-        _CLUSTER,
-        "sytrd_cluster_f16",
-        SIDE=side,
-        CLUSTER_SIZE=cluster_size,
-        CLUSTERS=clusters,
-        SHARED_BYTES=shared,
-        COUNT_CYCLES=counters is not None,
-    )
+    kernel = _cluster_kernel(side, cluster_size, clusters, counters is not None)
     kernel.launch(
         batch * clusters * cluster_size,
         _CLUSTER_THREADS,
@@ -140,7 +148,11 @@ def _stages(batch: int, padded: int, gpu: Gpu, device: torch.device) -> list[Sta
     shared = gpu.arch.shared_per_block
 
     def occupancy(size: int) -> int:  # Any kernel that fills an SM tells, and we need this one.
-        kernel = _block_kernel(shared)
-        return kernel.resident_blocks(_BLOCK_THREADS, shared=shared, cluster=size) // size
+        kernel, threads = (
+            (_block_kernel(shared), _BLOCK_THREADS)
+            if _has_block_kernel(gpu)
+            else (_cluster_kernel(f16_plan.lone_frame_side(256), 1, 1), _CLUSTER_THREADS)
+        )
+        return kernel.resident_blocks(threads, shared=shared, cluster=size) // size
 
     return f16_plan.plan(batch, padded, gpu, occupancy)

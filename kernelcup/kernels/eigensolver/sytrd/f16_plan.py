@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kernelcup.kernels.arch import Gpu
-from kernelcup.kernels.eigensolver.occupancy import largest_cluster_for_each
+from kernelcup.kernels.arch import KB, Gpu
+from kernelcup.kernels.eigensolver.occupancy import largest_cluster, largest_cluster_for_each
 
 BLOCK_ORDER = 512  # what block_f16.cu takes over
 # Exchanging sums between clusters takes as long as an SM needs for this many blocks of 64×64, and
 # one more for each cluster.
 _BLOCKS_FOR_AN_EXCHANGE = 7
+_MOST_LONE_CTAS = 4  # for a matrix, where there are no clusters
 _BLOCKS_ON_CHIP = 33  # of one SM
 # A wave's start takes 13 µs. Each kernel must also be compiled, so a stage has to save a bit more.
 _WAVE_US, _STAGE_US = 13, 40
@@ -31,7 +32,25 @@ def frame_side(padded: int) -> int:
     return max(16, 1 << ((padded - 1) // 64).bit_length())
 
 
+def lone_frame_side(size: int) -> int:
+    """The same for a cluster of one, whose frame shrinks with the matrix."""
+    return max(4, 1 << ((size - 1) // 64).bit_length())
+
+
+def largest_order(gpu: Gpu) -> int:
+    """An SM has room for the vectors of 512 rows and all its peers' sums, or alone of 1024."""
+    side = 8 * largest_cluster((2, 4, 8, 16), gpu)
+    return 64 * max(16, side if gpu.arch.shared_per_block > 99 * KB else min(side, 32))
+
+
+def last_stages(size: int) -> list[Stage]:
+    """In place of block_f16.cu. With 256 rows, a vector warp has half the work."""
+    return [Stage(1, 1, remaining) for remaining in (256, 0) if remaining < size]
+
+
 def plan(batch: int, padded: int, gpu: Gpu, occupancy: Occupancy) -> list[Stage]:
+    if gpu.max_cluster == 1:
+        return [Stage(1, min(max(gpu.sm_count // batch, 1), _MOST_LONE_CTAS), BLOCK_ORDER)]
     side = frame_side(padded)
     first = _stage_of_many_clusters(batch, padded, gpu, occupancy)
     return first + _stages_of_one_cluster(

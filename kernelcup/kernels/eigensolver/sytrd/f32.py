@@ -1,4 +1,4 @@
-"""Launches sytrd in fp32: grid_f32.cu, cluster_f32.cu from 1024 columns, block_f32.cu from 192."""
+"""Launches sytrd in fp32: grid_f32.cu, cluster_f32.cu once clusters hold it, block_f32.cu."""
 
 import functools
 from pathlib import Path
@@ -8,7 +8,7 @@ from torch import Tensor
 from kernelcup.kernels import jit
 from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.eigensolver import launches
-from kernelcup.kernels.eigensolver.occupancy import largest_cluster, largest_cluster_for_each
+from kernelcup.kernels.eigensolver.occupancy import largest_cluster_for_each
 from kernelcup.kernels.eigensolver.sytrd import Reduction, padded_order
 
 LARGEST_ORDER = 16384
@@ -19,17 +19,24 @@ _MAX_ABS, _GRID, _CLUSTER, _BLOCK = (
     for name in ("max_abs", "grid_f32", "cluster_f32", "block_f32")
 )
 _THREADS, _TILE = 256, 64
-_IN_REGISTERS, _IN_SHARED = 8, 13  # a CTA's tiles
+_IN_REGISTERS = 8  # of a CTA's tiles
+_VECTOR_BYTES = 18 * 1024  # of shared memory, beside the tiles
 _MOST_OWNED = 2  # slices of 64 rows, for a CTA of grid_f32.cu
 _BLOCK_FRAMES = (112, BLOCK_ORDER)  # An SM holds two of the first.
-# The most slices of 64 rows that a cluster of each size holds.
-_SIDES = {1: 6, 2: 8, 4: 12, 8: 16}
+# Where clusters are small or lacking, grids shrink with the matrix through these sizes.
+_GRID_STOPS = (1024, 768, 512)
 
 
-@functools.cache
 def largest_order(gpu: Gpu) -> int:
-    side = _SIDES[largest_cluster(_SIDES, gpu)]
-    return min(LARGEST_ORDER, _TILE * max(side, _MOST_OWNED * min(gpu.sm_count, _tiles(side))))
+    side = max(*_cluster_sides(gpu).values(), _MOST_OWNED * gpu.sm_count)
+    return min(LARGEST_ORDER, _TILE * side)
+
+
+def grid_stops(n: int, gpu: Gpu) -> list[int]:
+    """What each launch of grid_f32.cu leaves of a matrix."""
+    largest = _TILE * max(_cluster_sides(gpu).values())
+    stops = [stop for stop in _GRID_STOPS if stop > largest]
+    return [stop for stop in (*stops, largest) if stop < n]
 
 
 def reduce(a: Tensor, crowded: bool = False) -> Reduction:
@@ -50,11 +57,11 @@ def reduce(a: Tensor, crowded: bool = False) -> Reduction:
         gpu = jit.current_gpu()
         launches.zero(memory)
         launches.load(_MAX_ABS, "max_abs").launch((batch, padded // 32), _THREADS, a, magnitudes, n)
-        if n > (largest := _TILE * _SIDES[largest_cluster(_SIDES, gpu)]):
-            side = -(-n // _TILE)
-            enough = batch * max(side, -(-_tiles(side) // (_IN_REGISTERS + _IN_SHARED)))
+        for stop in grid_stops(n, gpu):
+            side = -(-source.shape[-1] // _TILE)
+            enough = batch * max(side, _ctas_to_hold(side, gpu))
             share = gpu._replace(sm_count=min(gpu.sm_count, enough)) if crowded else gpu
-            source = on_grid(a, largest, magnitudes, reduction, share)
+            source = on_grid(source, n, stop, magnitudes if source is a else None, reduction, share)
         while source.shape[-1] > BLOCK_ORDER:
             source = _in_cluster(source, n, magnitudes if source is a else None, reduction, gpu)
     size = source.shape[-1]
@@ -66,19 +73,23 @@ def reduce(a: Tensor, crowded: bool = False) -> Reduction:
 
 def choose_cluster(batch: int, size: int, gpu: Gpu) -> tuple[int, int]:
     """The SMs for a matrix of this size, and the size down to which they keep it."""
-    spare = largest_cluster_for_each(batch, _SIDES, gpu)
-    needed = min(c for c, side in _SIDES.items() if size <= _TILE * side)
+    sides = _cluster_sides(gpu)
+    spare = largest_cluster_for_each(batch, sides, gpu)
+    needed = min(c for c, side in sides.items() if size <= _TILE * side)
     if needed <= spare:
         return spare, BLOCK_ORDER
-    return needed, _TILE * _SIDES[needed // 2]
+    return needed, _TILE * sides[needed // 2]
 
 
-def choose_grid(batch: int, n: int, remaining: int, sm_count: int) -> tuple[int, int]:
+def choose_grid(batch: int, size: int, remaining: int, gpu: Gpu) -> tuple[int, int]:
     """The CTAs for a matrix, and the matrices in a launch. Launches are few, and then even."""
-    side = -(-n // _TILE)
-    rounds = -(-batch // max(1, sm_count // side))
+    side = -(-size // _TILE)
+    fewest = (
+        side if size > _GRID_STOPS[0] else max(-(-side // _MOST_OWNED), _ctas_to_hold(side, gpu))
+    )
+    rounds = -(-batch // max(1, gpu.sm_count // fewest))
     at_once = -(-batch // rounds)
-    return min(sm_count // at_once, _tiles(remaining // _TILE)), at_once
+    return min(gpu.sm_count // at_once, _tiles(remaining // _TILE)), at_once
 
 
 def _in_cluster(
@@ -95,7 +106,7 @@ def _in_cluster(
         _CLUSTER,
         "sytrd_cluster_f32",
         CLUSTER_SIZE=cluster,
-        SIDE=_SIDES[cluster],
+        SIDE=_cluster_sides(gpu)[cluster],
         SHARED_BYTES=shared,
     )
     inputs = (source, size, magnitudes, reduction.scales, trailing, remaining, n, padded)
@@ -105,30 +116,56 @@ def _in_cluster(
 
 
 def on_grid(
-    a: Tensor, remaining: int, magnitudes: Tensor, reduction: Reduction, gpu: Gpu
+    source: Tensor,
+    n: int,
+    remaining: int,
+    magnitudes: Tensor | None,
+    reduction: Reduction,
+    gpu: Gpu,
 ) -> Tensor:
-    """Scales and reduces `a` but for its last `remaining` columns, which it returns."""
-    batch, n, _ = a.shape
-    side, padded, shared = -(-n // _TILE), reduction.taus.shape[1], gpu.arch.shared_per_block
-    ctas, at_once = choose_grid(batch, n, remaining, gpu.sm_count)
-    beyond = max(0, _tiles(side) - ctas * (_IN_REGISTERS + _IN_SHARED))
-    overflow = a.new_empty(at_once, beyond, _TILE, _TILE)
-    buffers = a.new_empty(at_once, 2 * _exchange_floats(side, ctas))
-    trailing = a.new_empty(batch, remaining, remaining)
+    """As `_in_cluster`, down to the last `remaining` columns."""
+    batch, size, _ = source.shape
+    side, padded, shared = -(-size // _TILE), reduction.taus.shape[1], gpu.arch.shared_per_block
+    ctas, at_once = choose_grid(batch, size, remaining, gpu)
+    beyond = max(0, _tiles(side) - ctas * (_IN_REGISTERS + _in_shared(gpu)))
+    overflow = source.new_empty(at_once, beyond, _TILE, _TILE)
+    buffers = source.new_empty(at_once, 2 * _exchange_floats(side, ctas))
+    trailing = source.new_empty(batch, remaining, remaining)
     kernel = launches.load(
         _GRID,
         "sytrd_grid_f32",
         PACKETS=-(-side // 16),
         OWNED=-(-side // ctas),
-        IN_SHARED=_IN_SHARED,
+        IN_SHARED=_in_shared(gpu),
         SHARED_BYTES=shared,
     )
-    tensors = (a, magnitudes, reduction.scales, trailing, *reduction.outputs)
-    for part in zip(*(tensor.split(at_once) for tensor in tensors), strict=True):
+    tensors = (source, magnitudes, reduction.scales, trailing, *reduction.outputs)
+    for first in range(0, batch, at_once):
+        part = [x if x is None else x[first : first + at_once] for x in tensors]
         scratch = (overflow, beyond, launches.zero(buffers), buffers.shape[1])
-        arguments = (*part, n, padded, remaining, *scratch)
-        kernel.launch((ctas, len(part[0])), _THREADS, *arguments, shared=shared, cooperative=True)
+        arguments = (*part, size, n, padded, remaining, *scratch)
+        grid = (ctas, min(at_once, batch - first))
+        kernel.launch(grid, _THREADS, *arguments, shared=shared, cooperative=True)
     return trailing
+
+
+def _in_shared(gpu: Gpu) -> int:
+    """Of a CTA's tiles."""
+    return (gpu.arch.shared_per_block - _VECTOR_BYTES) // (4 * _TILE * _TILE)
+
+
+def _ctas_to_hold(side: int, gpu: Gpu) -> int:
+    return -(-_tiles(side) // (_IN_REGISTERS + _in_shared(gpu)))
+
+
+@functools.cache
+def _cluster_sides(gpu: Gpu) -> dict[int, int]:
+    """The most slices of 64 rows that a cluster of each size holds."""
+    return {
+        cluster: max(side for side in range(1, 17) if _ctas_to_hold(side, gpu) <= cluster)
+        for cluster in (1, 2, 4, 8)
+        if cluster <= gpu.max_cluster
+    }
 
 
 def _tiles(side: int) -> int:

@@ -175,31 +175,32 @@ struct Reduction {
 
 // The grid is (CTAs for a matrix, batch), and cooperative. A matrix has at least a CTA for every
 // OWNED slices, and at most one for each tile of `trailing`.
-//   a           in       [batch, n, n]
-//   magnitudes  in       [batch], from max_abs.cu
-//   scales      out      [batch]: the power of two that each matrix is multiplied by
+//   source      in       [batch, size, size]: the trailing part of an n×n matrix
+//   magnitudes  in       [batch], from max_abs.cu, if `source` is the whole and is to be scaled; or
+//               null
+//   scales      out      [batch], with `magnitudes`: the power of two that it is multiplied by
 //   trailing    out      [batch, remaining, remaining]: the lower triangle of what is left
 //   reflectors  out      with the next three, as in block_f32.cu. They start as zeros.
 //   overflow    scratch  [batch, overflow_tiles]: the tiles that don't fit on the chip
 //   buffers     scratch  [batch, buffer_floats], zeroed: see grid_f32_exchange.cuh
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    sytrd_grid_f32(const float* a, const uint32_t* magnitudes, float* scales, float* trailing,
-                   float* reflectors, float* taus, float* diagonal, float* offdiagonal, int n,
-                   int padded, int remaining, StoredTile* overflow, int overflow_tiles,
+    sytrd_grid_f32(const float* source, const uint32_t* magnitudes, float* scales, float* trailing,
+                   float* reflectors, float* taus, float* diagonal, float* offdiagonal, int size,
+                   int n, int padded, int remaining, StoredTile* overflow, int overflow_tiles,
                    float* buffers, int buffer_floats) {
   DYNAMIC_SHARED(memory);
   SharedStorage& s = *reinterpret_cast<SharedStorage*>(memory);
-  const int side = (n + TILE - 1) / TILE, start = TILE * side - n;
+  const int side = (size + TILE - 1) / TILE, start = TILE * side - size;
   const int64_t matrix = blockIdx.y;
-  const float scale = matrix_scale(magnitudes[matrix], n);
-  if (threadIdx.x == 0 && blockIdx.x == 0) scales[matrix] = scale;
+  const float scale = magnitudes ? matrix_scale(magnitudes[matrix], n) : 1.f;
+  if (magnitudes && threadIdx.x == 0 && blockIdx.x == 0) scales[matrix] = scale;
   Reduction reduction{
       s,
       {s.tiles, overflow + matrix * overflow_tiles, side, int(gridDim.x), int(blockIdx.x)},
       buffers + matrix * buffer_floats,
       start,
-      {reflectors, taus, diagonal, offdiagonal, padded, matrix, -start}};
-  reduction.load({a + matrix * n * n, n, start, scale});
+      {reflectors, taus, diagonal, offdiagonal, padded, matrix, n - TILE * side}};
+  reduction.load({source + matrix * size * size, size, start, scale});
   reduction.reduce(TILE * side - remaining);
   reduction.tiles.store_trailing(trailing + matrix * remaining * remaining, remaining);
 }
