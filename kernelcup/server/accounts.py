@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from kernelcup.board import names
 from kernelcup.board.database import Database
-from kernelcup.board.model import timestamp
+from kernelcup.board.model import Entry, timestamp
 from kernelcup.errors import UsageError
 
 _USERS = """SELECT users.id, users.name, is_admin, coalesce(teams.name, ''), is_removed,
@@ -53,6 +53,13 @@ class Accounts:
 
     def members(self, team: str) -> list[User]:
         return self._users("teams.folded = ? AND NOT is_removed", names.folded(team))
+
+    def is_competitors(self, entry: Entry) -> bool:
+        """Whether it belongs to someone on the roster, and no admin shares or uploaded it."""
+        owners = "coalesce(teams.name, users.name) = ?"
+        uploader = "users.id IN (SELECT uploader_id FROM jobs WHERE submission_id = ?)"
+        found = self._users(f"{owners} OR {uploader}", entry.user, str(entry.id))
+        return bool(found) and not any(user.is_admin for user in found)
 
     def find(self, name: str) -> User | Team | None:
         folded = names.folded(name)

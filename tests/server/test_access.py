@@ -5,10 +5,12 @@ import re
 
 import pytest
 
+from kernelcup.board.store import new_run
 from kernelcup.problem import load_problem
 from kernelcup.result import Mode
 from kernelcup.server import audit_log
 from kernelcup.server.web import admin_pages, pages
+from kernelcup.submission import Submission
 from tests.board.support import SECRET_SEED, TASK, cli, failure, made_up, write_problem
 from tests.server.support import ROUTES, SOURCE, accepted, seen_by, upload
 
@@ -71,6 +73,26 @@ def test_publishing_waits_for_every_extension_and_leaves_out_all_but_ranked_entr
     cli("admin", "extend", "bob", "double", "2020-02-01")
     assert statuses() == [200, 403, 404, 404]
     assert "private trick" not in seen_by(site.bob, entry_id=2)
+
+
+def test_publishing_leaves_out_the_baseline_and_whatever_else_is_the_organisers(site, problem):
+    (problem.folder.parent / "slow.py").write_text(SOURCE)
+    site.rules("", more="    baseline: slow.py")
+    site.judge(2e-3)
+    site.enter(site.boss, 1e-3)
+    made_here = site.store.add_submission(problem, "host", Submission("model.py", SOURCE))
+    site.store.add_run(made_here, new_run(problem, made_up(problem, 1e-3)))
+    cy, tutor = site.join("cy", team="red"), site.join("tutor", team="red", is_admin=True)
+    site.enter(tutor, 1e-3), site.enter(cy, 1e-3), site.enter(site.ann, 1e-3)
+    site.rules(PUBLISHING, more="    baseline: slow.py")
+
+    def published():
+        return [n for n in range(1, 7) if "private trick" in seen_by(site.bob, entry_id=n)]
+
+    assert all(site.bob.get(f"/api/v1/submissions/{n}").is_success for n in range(1, 7))
+    assert published() == [6]
+    cli("admin", "set-team", "tutor", "")
+    assert published() == [5, 6]
 
 
 def test_a_team_shares_its_sources_with_nobody_else(site, problem):

@@ -119,6 +119,8 @@ class CompetitionService:
         hosted = self.problem(entry.problem, viewer)
         if not (self.competition.publish_sources and hosted.deadline):
             return "sources are private to their authors and the organisers"
+        if not self.accounts.is_competitors(entry):
+            return "the organisers' sources, such as a baseline, stay private"
         if entry.disqualified:
             return "the source of a disqualified entry stays private"
         if not has_passed(self.extensions.last_deadline(hosted)):
