@@ -228,15 +228,17 @@ def submit_shipped(competition: CompetitionFlag = None) -> None:
 
 @app.command()
 def similar(competition: CompetitionFlag = None, as_json: JsonFlag = False) -> None:
-    """List entries of different users whose code is the same but for comments and names."""
+    """List entries of different users that share most of their code."""
     matches = similarity.matches(_store(), _competition(competition))
     if as_json:
         return print_json(records.to_json(matches))
     rows = [
-        [match.problem, ", ".join(f"{each.id} by {each.user}" for each in match.entries)]
+        [match.problem, f"{first.id} by {first.user}", f"{e.id} by {e.user}", f"{e.share:.0%}"]
         for match in matches
+        for first in match.entries[:1]
+        for e in match.entries[1:]
     ]
-    _print_table(["problem", "entries, the earliest first"], rows, "No two users' code matches.")
+    _print_table(["problem", "earlier", "later", ">shared"], rows, "No two users' code matches.")
 
 
 @app.command()

@@ -98,6 +98,13 @@ MIGRATIONS = (
         competition_file BLOB NOT NULL      -- Its path; empty for the default.
     );
     """,
+    """
+    DROP TABLE fingerprints;
+    CREATE TABLE fingerprints (             -- A cache.
+        submission_id INTEGER PRIMARY KEY REFERENCES submissions ON DELETE CASCADE,
+        statements BLOB NOT NULL            -- For each, 8 bytes: a hash and a length.
+    );
+    """,
 )
 
 
