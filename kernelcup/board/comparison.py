@@ -1,7 +1,9 @@
 """Whether one run is faster than another, case by case and overall."""
 
 import enum
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Self
 
 from kernelcup import stats
 from kernelcup.board.model import Entry, Run
@@ -18,6 +20,8 @@ class Verdict(enum.StrEnum):
     FASTER = "faster"
     SLOWER = "slower"
     UNCLEAR = "no clear difference"
+    VOID = "void"
+    """A or B is disqualified, so its times prove nothing."""
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,29 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class Disqualification:
+    id: int
+    reason: str
+
+
+@dataclass(frozen=True)
 class Comparison:
     score: Difference
     cases: tuple[Difference, ...]
     alternated: bool
     """The two were timed in one run, call by call."""
+    disqualified: tuple[Disqualification, ...] = ()
 
     def is_slower_by(self, percent: float) -> bool:
         return self.score.verdict is Verdict.SLOWER and self.score.ratio > 1 + percent / 100
+
+    def between(self, entries: Iterable[Entry]) -> Self:
+        """With no verdict, if one of the stored entries that were compared is disqualified."""
+        found = {e.id: Disqualification(e.id, e.disqualified) for e in entries if e.disqualified}
+        if not found:
+            return self
+        score, *cases = (replace(each, verdict=Verdict.VOID) for each in (self.score, *self.cases))
+        return replace(self, score=score, cases=tuple(cases), disqualified=tuple(found.values()))
 
 
 def difference(

@@ -17,7 +17,8 @@ from kernelcup.board.names import case_labels, one_line
 from kernelcup.errors import UsageError
 from kernelcup.units import format_ratio, format_time
 
-_COLOURS = {Verdict.FASTER: "#1a7f37", Verdict.SLOWER: "#cf222e", Verdict.UNCLEAR: "#8c959f"}
+_COLOURS = {Verdict.FASTER: "#1a7f37", Verdict.SLOWER: "#cf222e"}
+_GREY = "#8c959f"
 _NAMED_USERS = 10
 # Users' text stays text, not TeX; and the same data gives the same SVG.
 _STYLE: Any = {
@@ -71,7 +72,7 @@ def plot_comparison(comparison: Comparison, a: str, b: str, path: Path) -> None:
     axes = figure.subplots()
     speedups = [1 / each.ratio for each in differences]
     margins = [(each.high / each.ratio - 1) / each.ratio for each in differences]
-    colours = [_COLOURS[each.verdict] for each in differences]
+    colours = [_COLOURS.get(each.verdict, _GREY) for each in differences]
     bars = axes.barh(range(len(labels)), speedups, xerr=margins, color=colours, height=0.65)
     axes.bar_label(bars, list(map(format_ratio, speedups)), padding=4)
     axes.axvline(1, color="0.3", linewidth=0.8)

@@ -20,7 +20,7 @@ _FIGURES, _DATE, _DIFFERENCE = 41, 18, 53
 """About how wide the columns are that hold no names."""
 _MAX_HEADER = 16
 _BARS = "▁▂▃▄▅▆▇█"
-_VERDICT_STYLES = {Verdict.FASTER: "green", Verdict.SLOWER: "red", Verdict.UNCLEAR: "dim"}
+_VERDICT_STYLES = {Verdict.FASTER: "green", Verdict.SLOWER: "red"}
 
 
 def new_table(*headers: str) -> Table:
@@ -78,7 +78,10 @@ def comparison_view(comparison: Comparison, width: int) -> Iterator[RenderableTy
         table.add_row(name, *_difference_cells(case))
     table.add_row(Text("score"), *_difference_cells(comparison.score), style="bold")
     yield table
-    yield Text(f"B against A: {describe_change(comparison.score)}.")
+    for each in comparison.disqualified:
+        yield cell(f"{each.id} is disqualified, so its times prove nothing: {each.reason}", "red")
+    if not comparison.disqualified:
+        yield Text(f"B against A: {describe_change(comparison.score)}.")
     if not comparison.alternated:
         yield note(f"Separate runs: {DRIFT:.0%} is allowed for drift. --rerun times them together.")
 
@@ -138,7 +141,7 @@ def _difference_cells(change: Difference) -> list[Text]:
         Text(format_time(change.b_s)),
         Text(f"{change.ratio:.3f}"),
         Text(format_margin(change.ratio, change.high), "dim"),
-        Text(change.verdict, _VERDICT_STYLES[change.verdict]),
+        Text(change.verdict, _VERDICT_STYLES.get(change.verdict, "dim")),
     ]
 
 

@@ -99,6 +99,7 @@ def command(
     labels = [_label(side) for side in sides]
     _require_scores(labels, results, as_json)
     found = comparison.compare(results[0], results[1], alternated=alternated)
+    found = found.between(side for side in sides if isinstance(side, Entry))
     if plot:
         plots.plot_comparison(found, labels[0], labels[1], plot)
     if as_json:
@@ -113,6 +114,9 @@ def command(
                 *(cell(f"warning: {warning}", "yellow") for warning in warnings),
             )
         )
+    if fail_if_slower is not None and found.disqualified:
+        print_error("--fail-if-slower cannot be decided by a disqualified entry's times")
+        raise typer.Exit(_NO_SCORE)
     if fail_if_slower is not None and found.is_slower_by(fail_if_slower):
         print_error(f"B is {found.score.ratio - 1:.1%} slower; {fail_if_slower:g}% is allowed")
         raise typer.Exit(_REGRESSED)

@@ -33,7 +33,7 @@ IMPORTED = {"kernelcup.tuning": "Table"}
 RECORDS = {
     "kernelcup.result": "Result Case Device Secret Status Mode Kind Timer",
     "kernelcup.board.model": "Board Row Standings Run Entry Placing JobStatus JobState Details",
-    "kernelcup.board.comparison": "Comparison Difference Verdict",
+    "kernelcup.board.comparison": "Comparison Difference Disqualification Verdict",
     "kernelcup.server.info": "CompetitionInfo ProblemInfo",
     "kernelcup.server.standings": "OverallStandings OverallRow Award",
     "kernelcup.server.web.api": "QueueInfo",

@@ -102,13 +102,22 @@ def test_only_an_admin_disqualifies_and_the_next_best_takes_over(site):
     assert site.ranking() == [("ann", 3), ("bob", 2)]
 
 
-def test_the_compare_command_marks_a_disqualified_entry(site):
-    site.enter(site.ann, 2e-3), site.enter(site.bob, 1e-3), cli("admin", "disqualify", 2)
-    found = json.loads(cli("compare", 1, 2, "--server", site.url, "--json").stdout)
-    assert (found["a"], found["b"]) == (
-        "entry.py (id 1, ann)",
-        "entry.py (id 2, bob, disqualified)",
-    )
+def test_every_comparison_marks_a_disqualified_entry_and_gives_no_verdict(site):
+    site.enter(site.ann, 2e-3), site.enter(site.bob, 1e-3)
+    fair = site.anyone.get("/api/v1/compare?a=1&b=2").json()
+    assert (fair["score"]["verdict"], fair["disqualified"]) == ("faster", [])
+    cli("admin", "disqualify", 2, "--reason", "forged")
+    command = ("compare", 1, 2, "--server", site.url)
+    printed = json.loads(cli(*command, "--json").stdout)
+    assert printed["b"] == "entry.py (id 2, bob, disqualified)"
+    replies = [site.anyone.get(f"/api/v1/compare?{ids}").json() for ids in ("a=1&b=2", "a=2&b=1")]
+    for found in (printed, *replies):
+        assert found["disqualified"] == [{"id": 2, "reason": "forged"}]
+        assert {each["verdict"] for each in (found["score"], *found["cases"])} == {"void"}
+    text = cli(*command).stdout
+    assert "2 is disqualified" in text and "faster" not in text
+    assert cli(*command, "--fail-if-slower", 3).exit_code == 3
+    assert site.bob.get("/user/submissions").json()[0]["runs"][0]["score"] is None
 
 
 def test_a_rejudged_entry_is_ranked_by_its_new_run_and_keeps_the_old(site):

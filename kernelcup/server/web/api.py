@@ -46,7 +46,7 @@ def compared(a: Details, b: Details) -> comparison.Comparison:
     for details, run in zip((a, b), runs, strict=True):
         if run.result.score_s is None:
             raise UsageError(f"submission {details.entry.id} has no score")
-    return comparison.compare_runs(*runs)
+    return comparison.compare_runs(*runs).between([a.entry, b.entry])
 
 
 def attachment(content: str | bytes, name: str, media_type: str) -> Response:

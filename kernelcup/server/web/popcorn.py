@@ -135,7 +135,7 @@ def _runs(details: Details) -> list[dict[str, Any]]:
             "mode": job.mode if job else result.mode,
             "secret": False,
             "runner": job.gpu if job else result.device.name,
-            "score": result.score_s,
+            "score": None if details.entry.disqualified else result.score_s,
             "passed": result.passed,
             "start_time": job.started if job else result.started,
             "end_time": job.finished if job else None,
