@@ -64,6 +64,16 @@ def side_stream(device: torch.device, index: int = 0) -> torch.cuda.Stream | Non
     return _side_stream(device.index, stream, index) if _green_context(stream) is None else None
 
 
+def wait_for_count(counter: torch.Tensor, count: int) -> None:
+    """Holds the current stream, but no SM, until this int32 on the card is at least `count`.
+
+    The kernel that counts must have been launched already.
+    """
+    stream = torch._C._cuda_getCurrentRawStream(counter.get_device())
+    at_least = driver.CUstreamWaitValue_flags.CU_STREAM_WAIT_VALUE_GEQ.value
+    _check(driver.cuStreamWaitValue32(stream, counter.data_ptr(), count, at_least))
+
+
 def can_launch(device: torch.device) -> bool:
     """Whether kernels can reach the tensors on this device."""
     return device.type == _DEVICE_TYPE and torch.version.hip is None

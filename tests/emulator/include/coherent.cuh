@@ -18,6 +18,8 @@ DEVICE void store_relaxed(T* target, T value) {
   emu::progress();
 }
 
+DEVICE uint32_t load_generic(const uint32_t* source) { return load_relaxed(source); }
+DEVICE void store_generic(uint32_t* target, uint32_t value) { store_relaxed(target, value); }
 DEVICE uint32_t load_acquire(const uint32_t* source) { return load_relaxed(source); }
 DEVICE void store_release(uint32_t* target, uint32_t value) { store_relaxed(target, value); }
 DEVICE void red_add(float* target, float value) { atomicAdd(target, value); }
