@@ -101,7 +101,7 @@ def emulated(*, order="forward", seed=0, gpu=None, seconds=300):
     mend_triton_interpreter()
     was_strict = torch.are_deterministic_algorithms_enabled()
     was_lenient = torch.is_deterministic_algorithms_warn_only_enabled()
-    patches = {"_DEVICE_TYPE": "cpu", "_kernel": _Kernel, "_gpu": lambda index: gpu}
+    patches = {"_DEVICE_TYPE": "cpu", "_kernel": Kernel, "_gpu": lambda index: gpu}
     _active.append(_Settings(gpu, order, seed, seconds))
     # For its side effect: torch.empty then fills with NaN.
     torch._C._set_deterministic_algorithms(True, warn_only=True)
@@ -145,12 +145,14 @@ def _machine():
 
 
 @functools.cache
-def _compiled(path, name, defines):
+def _compiled(path, name, defines, record):
     _machine()
     folders = (HERE / "include", path.parent, nvrtc.INCLUDE)
     builtins = HERE / "builtins.h"
     texts = nvrtc.source_texts(path, folders, beside=False) + nvrtc.source_texts(builtins)
-    macros = [f"-D{macro}={int(value)}" for macro, value in sorted(defines)]
+    # Cards share a build unless a file other than arch.cuh names what they differ in.
+    used = [pair for pair in record.macros.items() if sum(pair[0] in text for text in texts) > 1]
+    macros = [f"-D{macro}={int(value)}" for macro, value in sorted((*defines, *used))]
     source = f'#include "{builtins}"\n#include "{path}"\nEXPORT_KERNEL({name})\n'
     includes = [f"-I{folder}" for folder in (*folders, HERE)]
     arguments = [*_KERNEL_FLAGS, *includes, *macros, "-xc++", "-", "-lm", "-lc", "-lgcc"]
@@ -168,7 +170,7 @@ def _address(value):
     return ctypes.cast(value, ctypes.c_void_p).value
 
 
-class _Kernel:
+class Kernel:
     """Stands in for `jit.Kernel`."""
 
     def __init__(self, path, name, defines):
@@ -182,10 +184,6 @@ class _Kernel:
 
     def launch(self, grid, block, *args, shared=0, cluster=1, cooperative=False, pdl=False):
         settings = _active[-1]
-        if settings.gpu.arch is not H100.arch:  # The CPU models have every instruction.
-            _assemble(self.path, settings.gpu.arch, self.defines)
-        macros = settings.gpu.arch.macros | dict(self.defines)
-        library = _compiled(self.path, self.name, tuple(macros.items()))
         grid, block = jit.three_dims(grid), jit.three_dims(block)
         resident = self.resident_blocks(block, shared=shared, cluster=cluster)
         for broken, rule in (
@@ -197,6 +195,13 @@ class _Kernel:
         ):
             if broken:
                 raise jit.CudaError(f"{self.name}: {rule} ({grid=}, {block=}, {cluster=})")
+        self.run(args, grid=grid, block=block, shared=shared, cluster=cluster, resident=resident)
+
+    def run(self, args, grid, block, shared, cluster, resident):
+        settings = _active[-1]
+        if settings.gpu.arch is not H100.arch:  # The CPU models have every instruction.
+            _assemble(self.path, settings.gpu.arch, self.defines)
+        library = _compiled(self.path, self.name, self.defines, settings.gpu.arch)
         slots, storages = self._pack(args, library.emulated_signature().decode())
         request = _Launch(
             *map(_address, (library.emulated_entry, library.emulated_anchor, slots, storages)),

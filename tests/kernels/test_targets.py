@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from kernelcup.kernels import arch, jit, mm_mxfp8, moe_align, nvrtc, sdpa
-from tests.emulator import emulated, target_gpu
+from tests.emulator import CARDS, emulated, target_gpu
+from tests.kernels.reach import compile_reached, reached
 from tests.problem_files import ROOT, ProblemFiles
 
 SDPA, MXFP8, MOE = map(ProblemFiles, ("sdpa", "mxfp8_gemm", "moe_align"))
@@ -77,6 +78,21 @@ def test_each_function_runs_in_the_emulator(target, monkeypatch):
     for tokens in (16, 4096):
         data = MOE.reference.generate_input(tokens, 4096, 2, 4, seed=1)
         MOE.assert_right(data, moe_align(*data))
+
+
+@on_the_cpu
+@pytest.mark.parametrize("card", ["A100", "L4", "B200", "RTX 5090"])
+def test_every_kernel_in_reach_compiles_for_the_real_card_and_fits_it(card):
+    shared = {name: total for name, total, _ in compile_reached(CARDS[card])}
+    assert {"grid_f32", "laed3", "larfb_f32", "newton_schulz", "decode", "scatter"} <= set(shared)
+    assert max(shared.values()) == CARDS[card].arch.shared_per_block
+    assert shared["leaves"] > 0  # all of it static
+
+
+@on_the_cpu
+@pytest.mark.parametrize("card", ["RTX 3060", "half an H100", "a sliver of an H100"])
+def test_no_plan_asks_too_much_of_a_small_card(card):
+    assert "grid_f32" in {path.stem for path in reached(CARDS[card])}
 
 
 @pytest.mark.gpu

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from kernelcup.kernels import jit
+from kernelcup.kernels import jit, triton_launch
 
 _SCAN = tl.constexpr(1024)  # matrices whose flags a program reads at once
 
@@ -171,12 +171,14 @@ def relative_residuals(
     if wanted is None:
         wanted = a.new_ones(batch, dtype=torch.bool)
     programs = min(batch * tiles * (tiles + 1), jit.current_gpu().sm_count * (128 // tile) ** 2)
-    _partial_sums[(programs,)](
+    triton_launch.run(
+        _partial_sums,
+        (programs,),
         *(a, scales, values, vectors, wanted, sums, batch, n, values.stride(0), *vectors.stride()),
         TILE=tile,
         DEPTH=32,
         num_warps=warps,
         num_stages=3,
     )
-    _worst[(batch,)](sums, wanted, out, n, tiles, 1024, num_warps=8)
+    triton_launch.run(_worst, (batch,), sums, wanted, out, n, tiles, 1024, num_warps=8)
     return out

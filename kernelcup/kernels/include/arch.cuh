@@ -4,7 +4,13 @@
 
 #ifndef SHARED_PER_BLOCK
 #define SHARED_PER_BLOCK 232448  // bytes
-#define HAS_TMA 1                // with clusters, stmatrix, and mbarriers that count bytes
+#endif
+#ifndef HAS_TMA
+#define HAS_TMA 1  // with clusters, stmatrix, and mbarriers that count bytes
+#endif
+#ifndef HAS_SETMAXNREG
 #define HAS_SETMAXNREG 1
+#endif
+#ifndef HAS_WGMMA
 #define HAS_WGMMA 1
 #endif
