@@ -13,6 +13,12 @@ from tests.emulator import CARDS, emulated
 pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="set KERNELCUP_TARGET instead")
 
 
+@pytest.fixture(autouse=True)
+def _compiled_for_the_cpu_alone(monkeypatch):
+    """tests/kernels/test_targets.py compiles the kernels for these cards."""
+    monkeypatch.setattr("tests.emulator._assemble", lambda *_: None)
+
+
 def on(card, **changes):
     return emulated(gpu=CARDS[card]._replace(**changes), order="random")
 

@@ -65,7 +65,7 @@ def test_a_batch_of_more_than_one_wave(kernel_device):
 
 def test_a_large_matrix_is_conquered_in_part_before_it_is_reduced(kernel_device):
     a = families(1000, kernel_device, "dense")
-    assert_passes(a, *syevd.solve(a, "fast"))
+    assert_passes(a, *syevd.in_fp16(a)[:2])  # `solve` would hide a fault by solving again
 
 
 def test_fast_measures_only_doubtful_matrices_and_solves_failures_again(kernel_device, monkeypatch):

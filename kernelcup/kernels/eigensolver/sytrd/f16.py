@@ -31,6 +31,15 @@ class PartialReduction(NamedTuple):
     packed: Tensor  # as packed.cuh lays it out
     columns: int
     norms: Tensor  # likewise
+    # Scratch for `finish`, which must free no memory: what comes next may run on another stream.
+    fragments: Tensor | None = None
+
+    def part(self, matrices: slice) -> "PartialReduction":
+        return self._replace(
+            reduction=Reduction(*(tensor[matrices] for tensor in self.reduction)),
+            packed=self.packed[matrices],
+            norms=self.norms[matrices],
+        )
 
 
 def holds(n: int) -> bool:
@@ -74,22 +83,23 @@ def begin(
     partial = PartialReduction(
         Reduction(reflectors, taus, diagonal, offdiagonal, scales), packed, 0, norms
     )
+    gpu = jit.current_gpu()
     if padded > f16_plan.BLOCK_ORDER:
-        gpu = jit.current_gpu()
         for stage in stages or _stages(batch, padded, gpu, a.device):
             partial = _in_clusters(partial, stage, gpu, cancelled, counters)
-    return partial
+    if _has_block_kernel(gpu):
+        return partial
+    return partial._replace(fragments=packed.new_empty(batch, f16_plan.BLOCK_ORDER, 32))
 
 
 def finish(
     partial: PartialReduction, matrices: slice = slice(None), counters: Tensor | None = None
 ) -> None:
     """Completes `partial.reduction` for this run of matrices."""
-    reduction, packed, done, norms = partial
+    reduction, packed, done = partial[:3]
     if not _has_block_kernel(gpu := jit.current_gpu()):
-        part = Reduction(*(tensor[matrices] for tensor in reduction))
-        partial = PartialReduction(part, packed[matrices], done, norms[matrices])
-        for stage in f16_plan.last_stages(part.taus.shape[1] - done):
+        partial = partial.part(matrices)
+        for stage in f16_plan.last_stages(reduction.taus.shape[1] - done):
             partial = _in_clusters(partial, stage, gpu, None, counters)
         return
     (batch, blocks, _), padded = packed.shape, reduction.taus.shape[1]
@@ -119,13 +129,14 @@ def _in_clusters(
     cancelled: Tensor | None,
     counters: Tensor | None,
 ) -> PartialReduction:
-    reduction, packed, done, norms = partial
+    reduction, packed, done, norms, fragments = partial
     (batch, blocks, _), padded = packed.shape, reduction.taus.shape[1]
     cluster_size, clusters, remaining = stage
     alone = cluster_size == 1
     side = f16_plan.lone_frame_side(padded - done) if alone else f16_plan.frame_side(padded)
     shared = gpu.arch.shared_per_block
-    fragments = packed.new_empty(batch, clusters, 64 * side, 32)
+    if fragments is None:
+        fragments = packed.new_empty(batch, clusters, 64 * side, 32)
     # For each vector warp, a double-buffered packet from each cluster: a few int2 a lane.
     packets = (batch, cluster_size, 4, 2, clusters, 9 if alone else 5, 32, 2)
     exchange = zeros(packed, *packets) if clusters > 1 else None
