@@ -36,8 +36,8 @@ def test_each_function_runs_on_our_kernels(card):
 
 
 def test_lone_ctas_share_a_large_matrix_through_l2():
-    """The later frames start in the middle of a panel of the back-transform."""
-    a = family(600, "band")
+    """In two rounds. The later frames start in the middle of a panel of the back-transform."""
+    a = family(600, "band", batch=2)
     with on("L4", sm_count=2):
         assert backward_errors(a, f16.reduce(lower_only(a))).max() < 2.5e-3
 

@@ -68,7 +68,6 @@ DEVICE void mbarrier_wait(uint64_t* barrier, uint32_t parity) {
       "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
 #else
       "again: mbarrier.test_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-      "@!done nanosleep.u32 20;\n"  // Spinning would take the others' issue slots.
 #endif
       "@!done bra again; }"
       :

@@ -125,9 +125,9 @@ struct VectorStorage {
 
 constexpr int FITTING_BLOCKS = (SHARED_PER_BLOCK - sizeof(VectorStorage)) / (16 * BLOCK_UINT4S);
 constexpr int SHARED_BLOCKS = FITTING_BLOCKS < 2 * MATRIX_WARPS ? FITTING_BLOCKS : 2 * MATRIX_WARPS;
-static_assert(sizeof(VectorStorage) + 16 * BLOCK_UINT4S <= SHARED_PER_BLOCK, "see f16_plan.py");
+static_assert(sizeof(VectorStorage) <= SHARED_PER_BLOCK, "see f16_plan.py");
 
 struct SharedStorage {
   VectorStorage vectors;
-  uint4 blocks[SHARED_BLOCKS][BLOCK_UINT4S];
+  uint4 blocks[SHARED_BLOCKS ? SHARED_BLOCKS : 1][BLOCK_UINT4S];  // An array can't be empty.
 };

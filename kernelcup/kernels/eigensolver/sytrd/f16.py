@@ -86,7 +86,14 @@ def begin(
     gpu = jit.current_gpu()
     if padded > f16_plan.BLOCK_ORDER:
         for stage in stages or _stages(batch, padded, gpu, a.device):
-            partial = _in_clusters(partial, stage, gpu, cancelled, counters)
+            # CTAs that talk through L2 must all run at once.
+            ctas = stage.cluster_size * stage.clusters
+            rounds = -(-batch // (gpu.sm_count // ctas)) if stage.clusters > 1 else 1
+            for i in range(rounds):
+                matrices = slice(batch * i // rounds, batch * (i + 1) // rounds)
+                part = partial.part(matrices) if rounds > 1 else partial
+                _in_clusters(part, stage, gpu, cancelled, counters)
+            partial = partial._replace(columns=padded - stage.remaining)
     if _has_block_kernel(gpu):
         return partial
     return partial._replace(fragments=packed.new_empty(batch, f16_plan.BLOCK_ORDER, 32))
@@ -97,12 +104,13 @@ def finish(
 ) -> None:
     """Completes `partial.reduction` for this run of matrices."""
     reduction, packed, done = partial[:3]
+    (batch, blocks, _), padded = packed.shape, reduction.taus.shape[1]
     if not _has_block_kernel(gpu := jit.current_gpu()):
         partial = partial.part(matrices)
-        for stage in f16_plan.last_stages(reduction.taus.shape[1] - done):
-            partial = _in_clusters(partial, stage, gpu, None, counters)
+        for stage in f16_plan.last_stages(padded - done):
+            _in_clusters(partial, stage, gpu, None, counters)
+            partial = partial._replace(columns=padded - stage.remaining)
         return
-    (batch, blocks, _), padded = packed.shape, reduction.taus.shape[1]
     chosen, shared = range(batch)[matrices], gpu.arch.shared_per_block
     arguments = (packed, chosen.start, blocks, padded, *reduction.outputs, counters)
     kernel = _block_kernel(shared, counters is not None)
@@ -128,7 +136,7 @@ def _in_clusters(
     gpu: Gpu,
     cancelled: Tensor | None,
     counters: Tensor | None,
-) -> PartialReduction:
+) -> None:
     reduction, packed, done, norms, fragments = partial
     (batch, blocks, _), padded = packed.shape, reduction.taus.shape[1]
     cluster_size, clusters, remaining = stage
@@ -150,7 +158,6 @@ def _in_clusters(
         cluster=cluster_size,
         cooperative=clusters > 1,
     )
-    return partial._replace(columns=padded - remaining)
 
 
 @functools.lru_cache(maxsize=256)

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kernelcup.kernels.arch import KB, Gpu
+from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.eigensolver.occupancy import largest_cluster, largest_cluster_for_each
 
 BLOCK_ORDER = 512  # what block_f16.cu takes over
 # Exchanging sums between clusters takes as long as an SM needs for this many blocks of 64×64, and
 # one more for each cluster.
 _BLOCKS_FOR_AN_EXCHANGE = 7
-_MOST_LONE_CTAS = 4  # for a matrix, where there are no clusters
 _BLOCKS_ON_CHIP = 33  # of one SM
 # A wave's start takes 13 µs. Each kernel must also be compiled, so a stage has to save a bit more.
 _WAVE_US, _STAGE_US = 13, 40
@@ -39,8 +38,7 @@ def lone_frame_side(size: int) -> int:
 
 def largest_order(gpu: Gpu) -> int:
     """An SM has room for the vectors of 512 rows and all its peers' sums, or alone of 1024."""
-    side = 8 * largest_cluster((2, 4, 8, 16), gpu)
-    return 64 * max(16, side if gpu.arch.shared_per_block > 99 * KB else min(side, 32))
+    return 512 * max(2, largest_cluster((4, 8, 16), gpu))
 
 
 def last_stages(size: int) -> list[Stage]:
@@ -50,12 +48,20 @@ def last_stages(size: int) -> list[Stage]:
 
 def plan(batch: int, padded: int, gpu: Gpu, occupancy: Occupancy) -> list[Stage]:
     if gpu.max_cluster == 1:
-        return [Stage(1, min(max(gpu.sm_count // batch, 1), _MOST_LONE_CTAS), BLOCK_ORDER)]
+        return [Stage(1, _lone_ctas(batch, gpu.sm_count), BLOCK_ORDER)]
     side = frame_side(padded)
     first = _stage_of_many_clusters(batch, padded, gpu, occupancy)
     return first + _stages_of_one_cluster(
         batch, side, first[0].remaining if first else padded, occupancy
     )
+
+
+def _lone_ctas(batch: int, sm_count: int) -> int:
+    """For each matrix, where there are no clusters. Beyond three, their exchange costs the gain.
+
+    With a matrix on nearly every SM, their blocks overflow L2, and two rounds of pairs are quicker.
+    """
+    return min(3, max(sm_count // batch, 2 if batch > 0.7 * sm_count else 1), sm_count)
 
 
 def _stage_of_many_clusters(batch: int, padded: int, gpu: Gpu, occupancy: Occupancy) -> list[Stage]:
