@@ -26,13 +26,13 @@ def report(n: int) -> bool:
     names = [*families, *HARD, *AGAINST_FP16]
 
     values, vectors, measured = syevd.in_fp16(a)
-    assert measured is not None  # Sparse matrices are always doubtful.
-    unmeasured = errors(a, values, vectors)[0][measured == 0].max()
-    failed = (measured > syevd.MEASURED_UNITS * n * 2.0**-23).nonzero().flatten()
+    residuals = errors(a, values, vectors)[0].tolist()
+    unmeasured = max(units for i, units in enumerate(residuals) if i not in measured)
+    failed = [i for i, units in measured.items() if units > syevd.MEASURED_UNITS]
     redone = ", ".join(names[i] for i in failed) or "none"
     passed, message, _ = check_implementation(a, syevd.solve(a, "fast")[::-1])
     print(f"n = {n}, {len(a)} matrices: {message or 'all pass'}")
-    print(f"  measured {measured.count_nonzero()}, and the rest are under {unmeasured:.0f} units")
+    print(f"  measured {len(measured)}, and the rest are under {unmeasured:.0f} units")
     print(f"  solved again: {redone}")
     if syevd.supports(a):
         residual, defect = (e.max().item() for e in errors(a, *syevd.solve(a, "high")))

@@ -35,7 +35,7 @@ def test_entries_pass_and_leave_their_input_alone(path, n, case):
 
 
 @pytest.mark.parametrize(
-    ("n", "case"), [(64, "dense"), (65, "dense"), (128, "clustered"), (257, "dense")]
+    ("n", "case"), [(64, "dense"), (65, "dense"), (288, "clustered"), (257, "dense")]
 )
 def test_the_entry_and_the_fast_function_take_the_same_route(kernel_device, monkeypatch, n, case):
     monkeypatch.setattr(involution, "LEAST_WORK", 0)
@@ -52,15 +52,6 @@ def test_entries_use_only_documented_names(path):
     used = re.findall(r"\b(?:cusolver|involution|small|syevd)\.\w+", (ROOT / path).read_text())
     documented = (ROOT / "docs/eigh.md").read_text()
     assert used and [name for name in used if f"`{name}" not in documented] == []
-
-
-@pytest.mark.parametrize(
-    ("batch", "n", "is_tried"),
-    [(640, 512, True), (500, 353, True), (10000, 129, False), (2000, 257, False)],
-)
-def test_involutions_are_not_tried_where_padding_swells_them(kernel_device, batch, n, is_tried):
-    a = torch.empty((), device=kernel_device).expand(batch, n, n)
-    assert involution.worth_probing(a) == is_tried
 
 
 @pytest.mark.gpu

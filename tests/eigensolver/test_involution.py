@@ -3,19 +3,14 @@
 import pytest
 import torch
 
+from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver import involution
 from problems.eigh.reference import check_implementation, generate_input
-from tests.eigensolver.hard_matrices import hard_batch, rotated
-from tests.eigensolver.reference import involution as reference
+from tests.eigensolver.hard_matrices import errors, hard_batch, lower_only, rotated
 
-INVOLUTIONS = ["hadamard", "sine_transform", "exchange", "reflector", "signed_swaps"]
+N = 410
+INVOLUTIONS = ["sine_transform", "exchange", "signed_swaps"]
 IMPOSTORS = ["involution_with_an_outlier", "projector", "ris"]
-
-
-@pytest.fixture(autouse=True)
-def _the_reference_stands_in_without_a_device(request, monkeypatch):
-    if "kernel_device" not in request.fixturenames:
-        monkeypatch.setattr(involution, "attempt", reference.attempt)
 
 
 def of_ranks(n, ranks):
@@ -30,25 +25,39 @@ def solve_and_check(a):
         passed_on.append(rest.tril() + rest.tril(-1).mT)
         return torch.linalg.eigh(passed_on[-1])
 
-    values, q = involution.solve(a + torch.full_like(a, torch.nan).triu(1), general)
+    values, q = involution.solve(lower_only(a), general)
     passed, message, _ = check_implementation(a, (q, values))
     assert passed, message
     return passed_on[-1]
 
 
-@pytest.mark.parametrize("n", [1, 2, 7, 64, 131])
-def test_ranks_may_differ_within_a_batch(n):
-    assert len(solve_and_check(of_ranks(n, [0, 1, n // 3, n // 2, n - 1, n]))) == 0
+@pytest.mark.parametrize(
+    "n", [31, 410, *(pytest.param(n, marks=pytest.mark.gpu) for n in (256, 512, 600, 1024))]
+)
+def test_ranks_may_differ_within_a_batch(kernel_device, n):
+    if n > 512 and jit.current_gpu().arch.shared_per_block < 150_000:
+        pytest.skip("needs more shared memory")
+    a = of_ranks(n, [0, 1, n // 3, n // 2, n - 1, n]).to(kernel_device)
+    values, q = involution.attempt(lower_only(a), a.new_zeros(len(a), dtype=torch.bool))
+    assert torch.equal(values, torch.linalg.eigvalsh(a).round())
+    assert (a @ q - q * values[:, None]).norm(dim=1).max() < 2e-3
+    assert errors(a, values, q)[1].max() < 5
 
 
-def test_structured_involutions_are_taken_and_impostors_passed_on():
-    a = hard_batch(64, INVOLUTIONS + IMPOSTORS)
+def test_structured_involutions_are_taken_and_impostors_passed_on(kernel_device):
+    a = hard_batch(N, INVOLUTIONS + IMPOSTORS).to(kernel_device)
     assert torch.equal(solve_and_check(a), a[len(INVOLUTIONS) :])
 
 
-def test_a_stowaway_goes_to_the_general_solver():
-    a = generate_input(12, 96, 0, seed=4, case="clustered", stowaway=1)
+def test_a_stowaway_goes_to_the_general_solver(kernel_device):
+    a = generate_input(4, N, 0, seed=4, case="clustered", stowaway=1)
     assert len(solve_and_check(a)) == 1
+
+
+def test_an_order_too_large_goes_to_the_general_solver(kernel_device):
+    a = torch.empty((), device=kernel_device).expand(20, 1025, 1025)
+    assert not involution.worth_probing(a)
+    assert involution.solve(a, lambda rest: rest) is a
 
 
 @pytest.mark.parametrize(
@@ -60,39 +69,33 @@ def test_only_batches_of_mostly_involutions_are_tried(kernel_device, batch, case
     assert probe.wait() == probe.answer.item() == (case == "clustered")
 
 
-@pytest.mark.parametrize("place", ["one eigenvalue", "one entry", "scale"])
-def test_right_however_near_to_an_involution(place):
-    a = of_ranks(64, [20])[0]
+@pytest.mark.parametrize("place", ["one eigenvalue", "one entry", "one row", "scale"])
+def test_right_however_near_to_an_involution(kernel_device, monkeypatch, place):
+    a, last = of_ranks(N, [90])[0], torch.eye(N)[-1]
     direction = {
-        "one eigenvalue": rotated(torch.eye(64).double()[5]).float(),
-        "one entry": torch.eye(64)[9].diag(),
+        "one eigenvalue": rotated(last.double()).float(),
+        "one entry": last.diag(),
+        "one row": (last[:, None] + last) / N**0.5,
         "scale": a,
     }[place]
-    batch = a + torch.logspace(-5, 0, 40)[:, None, None] * direction
-    assert 0 < len(solve_and_check(batch)) < len(batch)
+    batch = (a + torch.logspace(-4.5, 0, 10)[:, None, None] * direction).to(kernel_device)
+    doubtful = len(solve_and_check(batch))
+    monkeypatch.setattr(involution, "MOST_MEASURED", 1)
+    assert 0 < len(solve_and_check(batch)) < doubtful < len(batch)
 
 
-def test_nan_is_passed_on():
-    a = of_ranks(20, [4, 5, 6])
-    a[1, 7, 3] = torch.nan
-    values, _ = involution.solve(a, lambda rest: (rest[:, 0] * 0 + 7, rest))
-    assert values.sum(dim=-1).tolist() == [12, 140, 8]
+def test_an_error_that_shows_most_in_the_reconstruction_is_flagged(kernel_device, monkeypatch):
+    a = of_ranks(N, [90]).to(kernel_device)
+    a[0, -1, -1] += 0.008
+    assert len(solve_and_check(a)) == 1
+    monkeypatch.setattr(involution, "RECONSTRUCTION_UNITS", 10**4)
+    assert len(solve_and_check(a)) == 0
 
 
-def test_kernels_take_any_rank_and_pass_on_the_rest(kernel_device):
-    n = 141
-    a = torch.cat([of_ranks(n, [40, 139]), hard_batch(n, IMPOSTORS[:1])]).to(kernel_device)
-    assert torch.equal(solve_and_check(a), a[2:])
-
-
-def test_kernels_measure_what_the_gates_measure(kernel_device):
-    n = 128
-    a = of_ranks(n, [30, 90, 64, 64])
-    a[0, -1, -1] += 0.3  # shows most in the reconstruction
-    a[1] *= 1.02  # and this in the residual
-    a[3, 100, 2] = torch.nan
-    values, q, share = involution.attempt(a.to(kernel_device))
-    exact = reference.gate_share(a.double(), values.cpu().double(), q.cpu().double())
-    assert share[:2].tolist() == pytest.approx(exact[:2].tolist(), rel=0.02)
-    assert share[2].item() == pytest.approx(exact[2].item(), abs=0.1)
-    assert share[:2].min() > 1 > share[2] and share[3].isnan()
+@pytest.mark.parametrize("poison", [torch.nan, torch.inf, 1e30])
+def test_nan_and_overflow_are_passed_on(kernel_device, monkeypatch, poison):
+    monkeypatch.setattr(involution, "MOST_MEASURED", 1)
+    a = of_ranks(N, [84, 85, 86]).to(kernel_device)
+    a[1, 7, 3] = poison
+    values, _ = involution.solve(a, lambda rest: (torch.zeros_like(rest[:, 0]), rest))
+    assert values.sum(dim=-1).tolist() == [242, 0, 238]

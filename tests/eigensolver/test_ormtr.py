@@ -3,7 +3,6 @@ import torch
 from torch.nn.functional import pad
 
 from kernelcup.kernels.eigensolver import ormtr
-from kernelcup.kernels.eigensolver.residual import relative_residuals
 from tests.eigensolver.reference import ormtr as reference
 from tests.emulator import H100
 
@@ -113,30 +112,3 @@ def test_every_matrix_of_a_large_batch_gets_the_same_bits(n, copies, dtype):
     q = ormtr.apply(v, ormtr.larft(v, taus), z).unflatten(0, (copies, 3))
     assert column_error(q[0], exact) < 2e-3
     assert q.eq(q[0]).all()
-
-
-@pytest.mark.parametrize(
-    ("n", "column_major"),
-    [(40, False), (100, True), pytest.param(1030, True, marks=pytest.mark.gpu)],
-)
-@pytest.mark.parametrize("kernel_device", [{"gpu": H100._replace(sm_count=1)}], indirect=True)
-def test_residuals_tell_good_from_bad(kernel_device, n, column_major):
-    generator = torch.Generator().manual_seed(0)
-    magnitudes = torch.tensor([1, 2.0**60, 2.0**-60, 0, 1, 1])
-    a = torch.randn(6, n, n, generator=generator)
-    values, q = torch.linalg.eigh(a)
-    a, values = a * magnitudes[:, None, None], values * magnitudes[:, None]
-    a += torch.full((n, n), torch.nan).triu(1)
-    q[1, :, -1] += 0.01 * torch.randn(n, generator=generator)
-    values[2, 0] *= 1.1
-    q[4, 3, 5] = q[5, 3, 5] = torch.nan
-    q = q.mT.contiguous().mT if column_major else q.contiguous()
-    scales = 1 / magnitudes.where(magnitudes > 0, 1)
-    expected = reference.relative_residuals(a, values, q)
-    inputs = [x.to(kernel_device) for x in (a, scales, values, q)]
-
-    found = relative_residuals(*inputs, torch.arange(6, device=kernel_device) < 5).cpu()
-    assert found[0] < 6e-4
-    torch.testing.assert_close(found[1:3], expected[1:3], rtol=0.02, atol=0)
-    assert found[3:].tolist() == [0, torch.inf, 0]
-    assert relative_residuals(*inputs)[5] == torch.inf

@@ -13,8 +13,7 @@ from unittest import mock
 import torch
 
 from kernelcup.kernels import jit, mm_mxfp8, moe_align, nvrtc, sdpa, tensor_map, triton_launch
-from kernelcup.kernels.eigensolver import involution, launches, routing, syevd
-from kernelcup.kernels.eigensolver.residual import relative_residuals
+from kernelcup.kernels.eigensolver import involution, launches, routing, sketch, syevd
 from tests.emulator import CARDS, Kernel, emulated
 from tests.problem_files import ProblemFiles
 
@@ -38,10 +37,11 @@ def call_eigh():
                 solvers.eigvalsh(a, precision)
             if solvers is routing.SYEVD:
                 syevd.in_fp32(a, syevd.FP32, crowded=True)
-                relative_residuals(a, a[:, 0, 0], a[:, 0], a.mT)
+                with mock.patch.object(torch.Tensor, "tolist", lambda _: []):
+                    sketch.relative_residuals(sketch.allocate(a, a), a, a, a, [0])
             if involution.worth_probing(a):
                 involution.Probe(a)
-                involution.attempt(a)
+                involution.attempt(a, a)
 
 
 def call_the_others():

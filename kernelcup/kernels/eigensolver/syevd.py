@@ -7,16 +7,14 @@ estimates every residual, measures those that seem large, and solves the failure
 import functools
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.eigensolver import launches, ormtr, sketch, stedc, sytrd
-from kernelcup.kernels.eigensolver.pinned_flags import PinnedFlags, which
+from kernelcup.kernels.eigensolver.pinned_flags import PinnedFlags
 from kernelcup.kernels.eigensolver.precision import FP16, FP32, FP32_FP64, PhasePrecision
-from kernelcup.kernels.eigensolver.residual import relative_residuals
 from kernelcup.kernels.eigensolver.stedc import laed3
 from kernelcup.kernels.eigensolver.sytrd import f16, f32
 
@@ -55,9 +53,9 @@ def solve(a: Tensor, precision: str, started: Speculation = None) -> tuple[Tenso
     if not _suits_fp16(a) or capturing(a):
         return in_fp32(a, FP32)
     values, vectors, residuals = in_fp16(a, started)
-    if residuals is None:
+    if not residuals:
         return values, vectors
-    failed = which(residuals > MEASURED_UNITS * _unit(a.shape[-1]))
+    failed = [i for i, units in residuals.items() if units > MEASURED_UNITS]
     step = -(-len(a) // 2)  # Half a batch at a time, to keep the scratch memory's bound.
     for start in range(0, len(failed), step):
         part = failed[start : start + step]
@@ -88,22 +86,17 @@ def in_fp32(a: Tensor, precision: PhasePrecision, crowded: bool = False) -> tupl
     return values, vectors
 
 
-def in_fp16(a: Tensor, started: Speculation = None) -> tuple[Tensor, Tensor, Tensor | None]:
-    """L and Q with fp16 storage, and ‖AQ − QL‖₁/‖A‖₁: 0 for a safe matrix, or None if all are."""
-    scales, scaled_values, *factors = (
-        _rest_of_fp16_phases(started, a.shape[-1])
-        if started
-        else launches.replayed(_fp16_phases, a)
+def in_fp16(a: Tensor, started: Speculation = None) -> tuple[Tensor, Tensor, dict[int, float]]:
+    """L and Q with fp16 storage, and the residual of each doubtful matrix, in the gate's units."""
+    values, vectors, *of_a = (
+        _rest_of_fp16_phases(started, a) if started else launches.replayed(_fp16_phases, a)
     )
-    values, vectors = _unscaled(scales, scaled_values), ormtr.apply(*factors)
-    del factors
-    doubtful, limit = PinnedFlags(a), UNMEASURED_UNITS * _unit(a.shape[-1])
-    sketch.flag_large_residuals(a, scales, values, vectors, limit, doubtful.flags)
-    doubtful.record()
-    if not np.count_nonzero(doubtful.read()):
-        return values, vectors, None
-    wanted = doubtful.flags.to(a.device, non_blocking=True)
-    return values, vectors, relative_residuals(a, scales, values, vectors, wanted)
+    sketched, flags, unit = sketch.Sketch(*of_a), PinnedFlags(a), a.shape[-1] * 2.0**-23
+    sketch.flag_large_residuals(sketched, values, vectors, UNMEASURED_UNITS * unit, flags.flags)
+    if not (doubtful := flags.wait()):
+        return values, vectors, {}
+    residuals = sketch.relative_residuals(sketched, a, values, vectors, doubtful)
+    return values, vectors, {i: x / unit for i, x in zip(doubtful, residuals, strict=True)}
 
 
 def capturing(a: Tensor) -> bool:
@@ -143,24 +136,32 @@ def _fp32_phases(a: Tensor, precision: PhasePrecision, crowded: bool) -> tuple[T
 
 
 def _fp16_phases(a: Tensor) -> tuple[Tensor, ...]:
-    return _rest_of_fp16_phases(f16.begin(a), a.shape[-1])
+    return _rest_of_fp16_phases(f16.begin(a), a)
 
 
-def _rest_of_fp16_phases(partial: f16.PartialReduction, n: int) -> tuple[Tensor, ...]:
-    """A matrix for each SM leaves some SMs idle in the last wave. larft runs on those."""
+def _rest_of_fp16_phases(partial: f16.PartialReduction, a: Tensor) -> tuple[Tensor, ...]:
+    """A matrix for each SM leaves some SMs idle in the last wave. Side work runs on those."""
     reduction, sm_count = partial.reduction, jit.current_gpu().sm_count
     batch, padded = reduction.taus.shape
     if earlier := (batch - 1) // sm_count * sm_count:
         f16.finish(partial, slice(earlier))
     larft = ormtr.AsyncLarft(reduction.reflectors, reduction.taus)
+    sketched = sketch.allocate(a, reduction.scales)
+    if not launches.suits(a):  # A replay allocates everything before it forks, so it forks late.
+        larft.stream.fork()
     with larft.beside(earlier, padded) if earlier else larft.beside(batch, partial.columns):
         f16.finish(partial, slice(earlier, None))
-    solver = _solver(reduction, n, FP16, known=0 if earlier else partial.columns)
+    solver = _solver(reduction, a.shape[-1], FP16, known=0 if earlier else partial.columns)
     if solver.early_rows:
         with larft.stream.current():
             solver.begin()
         larft.stream.join()
-    return _stedc(reduction, larft, solver)
+    if launches.suits(a):
+        larft.stream.fork()
+    with larft.stream.current():
+        sketch.fill(sketched, a)
+    scales, values, *factors = _stedc(reduction, larft, solver)
+    return _unscaled(scales, values), ormtr.apply(*factors), *sketched
 
 
 def _solver(
@@ -183,7 +184,3 @@ def _unscaled(scales: Tensor, scaled_values: Tensor) -> Tensor:
     kernel = launches.load(_UNSCALE, "unscale")
     kernel.launch(batch, _UNSCALE_THREADS, scales, scaled_values, values, n)
     return values
-
-
-def _unit(n: int) -> float:
-    return n * 2.0**-23

@@ -31,10 +31,3 @@ def apply(reflectors: Tensor, u_matrix: Tensor, vectors: Tensor) -> Tensor:
     if reflectors.dtype == torch.float16:
         y = y + stored((torch.eye(n, device=y.device) - y @ y.mT) / 2) @ y
     return y.float().mT
-
-
-def relative_residuals(a: Tensor, values: Tensor, vectors: Tensor) -> Tensor:
-    """‖AQ − QL‖₁ / ‖A‖₁, from the lower triangle, without any rounding."""
-    a, q = (a.tril() + a.tril(-1).mT).double(), vectors.double()
-    residual = torch.linalg.matrix_norm(a @ q - q * values[:, None], 1)
-    return torch.where(residual == 0, 0, residual / torch.linalg.matrix_norm(a, 1)).float()

@@ -1,0 +1,197 @@
+// Multiplies the reflectors out, sorts the vectors by sign, and sketches their residuals. LAPACK:
+// orgqr.
+//
+// A CTA keeps 32 vectors in registers, in fp32, and takes them from the identity through their own
+// panel and all before it. V is exact in fp16, since any V gives an orthogonal product. All else
+// goes in as two halves, so the vectors are orthogonal to about fp32's accuracy. SPLIT warps share
+// 16 vectors, and take the tiles of their components in turn. The sketch AG follows the panels.
+#include "../sketch/sketch.cuh"
+#include "async.cuh"
+#include "tile.cuh"
+
+constexpr int SPLIT = (PANELS + 7) / 8, OWN = (PANELS + SPLIT - 1) / SPLIT, THREADS = 64 * SPLIT;
+
+struct SharedStorage {
+  Panel panels[2];
+  float4 parts[2][SPLIT][4][32];
+};
+
+#ifdef SHARED_BYTES
+static_assert(sizeof(SharedStorage) <= SHARED_BYTES, "the launcher gives too little");
+#endif
+
+DEVICE int swizzled(int chunk) { return chunk ^ chunk / 16 % 4; }
+
+DEVICE void start_copy(Tile* to, const Tile* from, int tiles) {
+#pragma unroll 4
+  for (int i = threadIdx.x; i < 128 * tiles; i += THREADS)
+    cp_async16(reinterpret_cast<uint4*>(to) + swizzled(threadIdx.x) + (i - threadIdx.x),
+               reinterpret_cast<const uint4*>(from) + i);
+  cp_async_commit();
+}
+
+// The lane's row of an 8×8 matrix for ldmatrix. Of each 16 rows, 4t + 2j + e stands in for row
+// 8j + 2t + e, so that a lane holds four neighbouring components.
+DEVICE const uint4* matrix_row(const Tile& tile, int j, int chunk) {
+  const int t = threadIdx.x % 8 / 2;
+  return tile.chunks + (j / 2 * 16 + 4 * t + j % 2 * 2 + threadIdx.x % 2) * 4 + (chunk ^ t);
+}
+
+// For a product with the tile's transpose.
+DEVICE void read_rows(Right& right, const Tile& tile) {
+#pragma unroll
+  for (int j = 0; j < 4; ++j) ldmatrix(right[j], matrix_row(tile, j, threadIdx.x % 32 / 8));
+}
+
+// For a product with the tile itself.
+DEVICE void read_columns(Right& right, const Tile& tile) {
+#pragma unroll
+  for (int j = 0; j < 4; ++j) ldmatrix_trans(right[j], matrix_row(tile, threadIdx.x % 32 / 8, j));
+}
+
+// Adds up the parts that the warps of a group hold.
+DEVICE void add_parts(Sums& sums, SharedStorage& shared, int group, int part) {
+  if (SPLIT == 1) return;
+  const int lane = threadIdx.x % 32;
+#pragma unroll
+  for (int j = 0; j < 4; ++j)
+    shared.parts[group][part][j][lane] =
+        make_float4(sums[j][0], sums[j][1], sums[j][2], sums[j][3]);
+  barrier_sync(1 + group, 32 * SPLIT);
+#pragma unroll
+  for (int other = 1; other < SPLIT; ++other)
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      const float4 x = shared.parts[group][(part + other) % SPLIT][j][lane];
+      sums[j][0] += x.x, sums[j][1] += x.y, sums[j][2] += x.z, sums[j][3] += x.w;
+    }
+}
+
+// Y ← Y − Y·V·Tᵀ·Vᵀ. Y is zero outside the tiles from `first` to before `end`.
+DEVICE void reflect(Sums (&y)[OWN], SharedStorage& shared, int p, int first, int end, int group,
+                    int part) {
+  const Panel& panel = shared.panels[p & 1];
+  Sums projection = {}, weights = {};
+  Right right, low;
+#pragma unroll
+  for (int c = 0; c < OWN; ++c) {
+    const int i = SPLIT * c + part;
+    if (i < first || i >= end) continue;
+    read_columns(right, panel.slots[2 + i]);
+    const Halves left = split(y[c]);
+    multiply_add(projection, left.high, right), multiply_add(projection, left.low, right);
+  }
+  read_rows(right, panel.slots[p]), read_rows(low, panel.slots[p + 1]);
+  add_parts(projection, shared, group, part);
+  Halves left = split(projection);
+  multiply_add(weights, left.high, low), multiply_add(weights, left.low, right);
+  multiply_add(weights, left.high, right);
+  left = split(weights);
+#pragma unroll
+  for (int c = 0; c < OWN; ++c) {
+    const int i = SPLIT * c + part;
+    if (i < p || (PANELS % SPLIT && i >= PANELS)) continue;
+    read_rows(right, panel.slots[2 + i]);
+    multiply_add(y[c], left.low, right), multiply_add(y[c], left.high, right);
+  }
+}
+
+// The grid is batch × PANELS, and P = 32·PANELS.
+//   panels     in       with `negatives`, from factor.cu
+//   sketches   in       with `norms`, from multiply_probes.cu, at a scale of 1
+//   limit      in       of ‖r‖₂/‖A‖₁ for each residual r = Aq − λq
+//   values     out      [batch, n]
+//   vectors    out      [batch, P, P], a vector to a row
+//   residuals  out      [batch, PANELS]: a row Gᵀr for each vector, over the limit on ‖r‖₂
+//   flags      in, out  [batch], cleared: set where some residual seems over that limit
+extern "C" __global__ void __launch_bounds__(THREADS)
+    expand(const Panel* __restrict__ panels, const uint32_t* __restrict__ negatives,
+           const Tile* __restrict__ sketches, const float* __restrict__ norms, int n, int seed,
+           float limit, float* values, float* vectors, Tile* residuals, bool* flags) {
+  DYNAMIC_SHARED(memory);
+  SharedStorage& shared = *reinterpret_cast<SharedStorage*>(memory);
+  const int64_t matrix = blockIdx.x / PANELS;
+  const int slab = PANELS - 1 - blockIdx.x % PANELS, lane = threadIdx.x % 32;
+  const int warp = __shfl_sync(FULL_WARP, threadIdx.x / 32, 0);
+  const int group = warp / SPLIT, part = warp % SPLIT, top = 16 * group + lane / 4;
+  const auto fetch = [&](int p) {
+    Tile* const slots = shared.panels[p & 1].slots;
+    const Tile* const from =
+        p < 0 ? sketches + matrix * PANELS : panels[matrix * PANELS + p].slots + p;
+    start_copy(slots + max(p, 0), from, p < 0 ? PANELS : 2 + PANELS - p);
+  };
+  fetch(slab);
+  const uint32_t signs = lane < PANELS ? negatives[matrix * PANELS + lane] : 0;
+  const float norm = lane < PANELS ? norms[matrix * PANELS + lane] : 0.f;
+
+  Sums y[OWN];
+#pragma unroll
+  for (int e = 0; e < 16; ++e) {
+    const int component = e / 8 * 16 + lane % 4 * 4 + e / 4 % 2 * 2 + e % 2;
+    const float one = component == top + e / 2 % 2 * 8;
+#pragma unroll
+    for (int c = 0; c < OWN; ++c) y[c][e / 4][e % 4] = SPLIT * c + part == slab ? one : 0.f;
+  }
+#pragma unroll 1
+  for (int p = slab; p >= 0; --p) {
+    cp_async_wait();
+    __syncthreads();
+    fetch(p - 1);
+    reflect(y, shared, p, p + (p < slab), p < slab ? PANELS : p + 1, group, part);
+  }
+
+  // A stable sort by sign, which leaves the padding last.
+  const int count = warp_sum(__popc(signs)), before = warp_sum(lane < slab ? __popc(signs) : 0);
+  const uint32_t own_signs = __shfl_sync(FULL_WARP, signs, slab);
+  float own_values[2];
+  float4* rows[2];
+#pragma unroll
+  for (int below = 0; below < 2; ++below) {
+    const int k = top + 8 * below, earlier = before + __popc(own_signs & ((1u << k) - 1));
+    const bool negative = own_signs >> k & 1;
+    const int place = negative ? earlier : count + 32 * slab + k - earlier;
+    own_values[below] = negative ? -1 : 1;
+    if (place < n && part == 0 && lane % 4 == 0) values[matrix * n + place] = own_values[below];
+    rows[below] = reinterpret_cast<float4*>(vectors) + (matrix * 32 * PANELS + place) * 8 * PANELS;
+  }
+  cp_async_wait();
+  __syncthreads();
+  Sums of_sketch = {}, of_probes = {};
+#pragma unroll
+  for (int e = 0; e < 2 * OWN; ++e) {
+    const int i = SPLIT * (e / 2) + part, half = e % 2;
+    if (PANELS % SPLIT && i >= PANELS) break;
+    const auto &first = y[e / 2][2 * half], &second = y[e / 2][2 * half + 1];
+#pragma unroll
+    for (int k = 0; k < 4; k += 2)
+      __stcs(rows[k / 2] + 8 * i + 4 * half + lane % 4,
+             make_float4(first[k], first[k + 1], second[k], second[k + 1]));
+    const uint32_t q[4] = {pack_half2(first[0], first[1]), pack_half2(first[2], first[3]),
+                           pack_half2(second[0], second[1]), pack_half2(second[2], second[3])};
+    const uint4* const chunks = shared.panels[1].slots[i].chunks + 64 * half;
+    const uint4 u = chunks[swizzled(2 * lane)], v = chunks[swizzled(2 * lane + 1)];
+    multiply_add(of_sketch, q, ProbeRows{{{u.x, u.y}, {u.z, u.w}, {v.x, v.y}, {v.z, v.w}}});
+    multiply_add(of_probes, q, probe_rows(2 * i + half, seed));
+  }
+  const float allowed = limit * warp_max(norm), scale = approx_rcp(allowed);
+#pragma unroll
+  for (int e = 0; e < 16; ++e) {
+    float& x = of_sketch[e / 4][e % 4];
+    x = (x - own_values[e / 2 % 2] * of_probes[e / 4][e % 4]) * scale;
+    if (32 * slab + top + e / 2 % 2 * 8 >= n) x = 0.f;
+  }
+  add_parts(of_sketch, shared, group, part);
+  if (part) return;
+#pragma unroll
+  for (int below = 0; below < 2; ++below) {
+    float squares = 0.f;
+#pragma unroll
+    for (int e = 0; e < 8; ++e) {
+      const float x = of_sketch[e / 2][2 * below + e % 2];
+      squares += x * x;
+    }
+    if (!(warp_sum<4>(squares) <= PROBES) && lane % 4 == 0) flags[matrix] = true;
+    residuals[matrix * PANELS + slab].chunks[64 * group + 32 * below + lane] =
+        rounded_chunk(of_sketch, below);
+  }
+}
