@@ -40,6 +40,8 @@ class Timer(enum.StrEnum):
     """Whose clock gave the times. Results of different timers are not ranked together."""
 
     JUDGE = "judge"
+    PORTABLE = "portable"
+    """The judge's too, through torch alone, with a far wider slack."""
     RUNNER = "runner"
     """Release 0.1's: the runner's own events, which the judge only audited."""
 
@@ -165,6 +167,15 @@ class Result:
     def estimate(self) -> stats.Estimate:
         """The score with its standard error. Needs `score_s` to be set."""
         return stats.score([case.estimate for case in self.timed_cases], self.ranking_by)
+
+    @property
+    def score_slack_s(self) -> float:
+        """How much longer the score would be with each case's slack added. Needs `score_s`."""
+        longest = [
+            case.estimate._replace(value=case.estimate.value + (case.slack_s or 0))
+            for case in self.timed_cases
+        ]
+        return stats.score(longest, self.ranking_by).value - self.estimate.value
 
     @property
     def whole_log(self) -> str:

@@ -9,8 +9,6 @@ from typing import NamedTuple
 
 Version = tuple[int, int]
 
-OLDEST_DRIVER = (12, 5)
-"""The first with events that span a context, which the judge waits on."""
 _TURING, _BLACKWELL = (7, 5), (10, 0)
 
 
@@ -49,12 +47,12 @@ def driver_cuda() -> Version | None:
 
 
 def for_nvidia(driver: Version, capability: Version) -> str | None:
-    """The name of the wheel index to use, or None if the driver is too old for the judge."""
+    """The name of the wheel index to use, or None if the driver is too old for any."""
     if driver >= (13, 0) and capability >= _TURING:  # CUDA 13 has dropped the older cards.
         return "cu130"
     if capability >= _BLACKWELL:
         return "cu128"
-    return "cu126" if driver >= OLDEST_DRIVER else None
+    return "cu126" if driver >= (12, 0) else None
 
 
 def pip_arguments(index: str) -> list[str]:

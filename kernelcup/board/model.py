@@ -46,7 +46,9 @@ class Board:
         """What a reader must be told beside these times. Empty for the usual timer."""
         if self.timer is Timer.RUNNER:
             return "Timed by release 0.1, on a clock that an entry could forge."
-        return "" if self.timer is Timer.JUDGE else f"Timed by the {self.timer} timer."
+        if self.timer is Timer.PORTABLE:
+            return "Timed by the portable timer, so entries closer than its slack are tied."
+        return ""
 
 
 @dataclass(frozen=True)

@@ -145,6 +145,7 @@ def _row(
     if score and above:
         alternated = above["sitting"] == run["sitting"]
         tied = difference(_estimate(above), _estimate(run), alternated).verdict is Verdict.UNCLEAR
+        tied |= score - above["score_s"] < above["tie_s"]
     return Row(
         rank=rank if score else None,
         user=run["user"],

@@ -115,4 +115,8 @@ MIGRATIONS = (
         AND (other.started, other.id) < (runs.started, runs.id)
     );
     """,
+    """
+    -- Rows closer than this to the run are tied with it: the score's slack, by the portable timer.
+    ALTER TABLE runs ADD tie_s REAL NOT NULL DEFAULT 0;
+    """,
 )

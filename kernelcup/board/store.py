@@ -18,7 +18,7 @@ from kernelcup.board.model import Entry, Run, timestamp
 from kernelcup.board.schema import MIGRATIONS
 from kernelcup.errors import RecordError, UsageError
 from kernelcup.problem import Problem
-from kernelcup.result import Mode, Result
+from kernelcup.result import Mode, Result, Timer
 from kernelcup.submission import Submission
 
 
@@ -106,6 +106,7 @@ class Store:
         check_score(result)
         estimate = result.estimate if result.score_s else (None, None, None)
         times = [case.estimate.value for case in result.timed_cases] if result.score_s else []
+        tie_s = result.score_slack_s if result.score_s and result.timer is Timer.PORTABLE else 0
         with self.database.write() as db:
             owner = self._submission_row(db, entry_id)
             if owner["problem"] != result.problem:
@@ -119,12 +120,13 @@ class Store:
             )
             (run_id,) = db.execute(
                 """INSERT INTO runs (uid, submission_id, board_id, user, submitted, sitting,
-                       started, mode, status, score_s, error_s, freedom, cases_s, warned, position)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
+                       started, mode, status, score_s, error_s, freedom, cases_s, warned, position,
+                       tie_s)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING id""",
                 (
                     *(run.uid, entry_id, _board_id(db, run), owner["user"], owner["submitted"]),
                     *(run.sitting, result.started, result.mode, result.status, result.score_s),
-                    *(*estimate[1:], json.dumps(times), bool(result.warnings), position),
+                    *(*estimate[1:], json.dumps(times), bool(result.warnings), position, tie_s),
                 ),
             ).fetchone()
             secret = result.secret and json.dumps(records.to_json(result.secret))

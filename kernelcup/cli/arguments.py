@@ -14,6 +14,7 @@ from kernelcup.entries import defaults
 from kernelcup.errors import UsageError
 from kernelcup.judge import Sampling
 from kernelcup.problem import Problem
+from kernelcup.result import Timer
 from kernelcup.submission import Submission
 
 FileArgument = Annotated[
@@ -36,6 +37,15 @@ ProblemFlag = Annotated[
 ]
 DeviceFlag = Annotated[
     str, typer.Option("--device", metavar="D", help="auto, cpu, cuda or cuda:N.")
+]
+TimerFlag = Annotated[
+    Timer | None,
+    typer.Option(
+        "--timer",
+        case_sensitive=False,
+        metavar="NAME",
+        help="judge or portable. Default: portable on ROCm, WSL2, MPS and drivers before 555.",
+    ),
 ]
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print one JSON document, nothing else.")]
 

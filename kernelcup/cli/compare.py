@@ -66,6 +66,7 @@ def command(
     ] = False,
     plot: flags.PlotFlag = None,
     device: arguments.DeviceFlag = "auto",
+    timer: arguments.TimerFlag = None,
     sandbox: flags.SandboxFlag = True,
     budget: arguments.BudgetFlag = Sampling.budget_s,
     records: flags.RecordsFlag = False,
@@ -83,7 +84,7 @@ def command(
     sides = [_side(reader, written, entry, records) for written in (a, b)]
     if entry and (entry.is_absolute() or not any(Path(written).is_dir() for written in (a, b))):
         raise UsageError("--entry is a path inside a checkout, for an A or B that is a folder")
-    if isinstance(sides[0], Entry) and isinstance(sides[1], Entry) and not (rerun or case):
+    if isinstance(sides[0], Entry) and isinstance(sides[1], Entry) and not (rerun or case or timer):
         runs = comparison.comparable_runs(sides[0], sides[1])
         results, alternated = [run.result for run in runs], runs[0].sitting == runs[1].sitting
     else:
@@ -91,6 +92,7 @@ def command(
             mode=Mode.BENCHMARK,
             cases=tuple(map(parse_spec, case or ())),
             device=device,
+            timer=timer,
             sandbox=Sandbox.ON if sandbox else Sandbox.OFF,
             hidden=(default_home(),),
             sampling=Sampling(budget_s=budget),

@@ -59,6 +59,7 @@ def command(
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Repeat a run's inputs.")] = None,
     device: flags.DeviceFlag = "auto",
+    timer: flags.TimerFlag = None,
     sandbox: Annotated[
         bool, typer.Option("--sandbox", help="Isolate the submission, as `submit` does.")
     ] = False,
@@ -95,6 +96,7 @@ def command(
         seed=seed,
         dump=dump,
         device=device,
+        timer=timer,
         sandbox=Sandbox.ON if sandbox else Sandbox.OFF,
         sampling=flags.sampling(budget, precision, min_calls, max_calls),
         limits=Limits(timeout, max_memory, max_processes, max_file, max_log, max_output),
@@ -152,6 +154,8 @@ def reproduction(problem: Problem, submission: Submission, result: Result, optio
     words += ["--mode", Mode.BENCHMARK if result.status is Status.REJECTED else Mode.TEST]
     if options.device != "auto":
         words += ["--device", options.device]
+    if options.timer:
+        words += ["--timer", options.timer]
     if options.sandbox is not Sandbox.OFF:
         words.append("--sandbox")
     for name, flag in _LIMIT_FLAGS.items():

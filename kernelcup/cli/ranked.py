@@ -17,14 +17,17 @@ from kernelcup.cli.terminal import console, live_progress, print_error, print_js
 from kernelcup.entries import judging
 from kernelcup.entries.selection import Work
 from kernelcup.judge import Limits, Options, Sampling, Sandbox
-from kernelcup.result import Mode
+from kernelcup.result import Mode, Timer
 from kernelcup.units import format_margin, format_time
 
 
-def judge_options(device: str, sandbox: bool, sampling: Sampling, limits: Limits) -> Options:
+def judge_options(
+    device: str, timer: Timer | None, sandbox: bool, sampling: Sampling, limits: Limits
+) -> Options:
     return Options(
         mode=Mode.LEADERBOARD,
         device=device,
+        timer=timer,
         sandbox=Sandbox.ON if sandbox else Sandbox.OFF,
         hidden=(default_home(),),
         sampling=sampling,

@@ -25,6 +25,7 @@ def command(
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Those that are up to date too.")] = False,
     device: arguments.DeviceFlag = "auto",
+    timer: arguments.TimerFlag = None,
     sandbox: flags.SandboxFlag = True,
     as_json: arguments.JsonFlag = False,
     budget: arguments.BudgetFlag = Sampling.budget_s,
@@ -41,6 +42,6 @@ def command(
             candidates[:] = [kept for kept in candidates if kept.entry_id not in served]
     if not (as_json or any(candidates for _, candidates in work)):
         console().print(f"There is nothing to rejudge. {flags.other_store()}".strip())
-    options = ranked.judge_options(device, sandbox, Sampling(budget_s=budget), Limits())
+    options = ranked.judge_options(device, timer, sandbox, Sampling(budget_s=budget), Limits())
     outcomes = ranked.run_here(store, work, options, as_json)
     ranked.report(StoreReader(store), outcomes, as_json, single=False)

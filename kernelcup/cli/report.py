@@ -181,6 +181,8 @@ def _summary(result: Result, rivals: Sequence[Result]) -> Iterator[Text]:
     yield line("device", describe_device(result.device))
     if result.device.type == "cpu" and result.timed_cases:
         yield line("", Text("these times are the CPU's, and say nothing of a GPU's", "yellow"))
+    if result.timer is Timer.PORTABLE and result.score_s:
+        yield line("timer", f"portable, with a slack of {format_time(result.score_slack_s)}")
     if result.isolation:
         yield line("sandbox", f"{len(result.isolation)} of {len(FEATURES)} features in force")
     for warning in result.warnings:

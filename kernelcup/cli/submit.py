@@ -56,6 +56,7 @@ def command(
         Mode, typer.Option(case_sensitive=False, help="On a server. Only leaderboard is ranked.")
     ] = Mode.LEADERBOARD,
     device: arguments.DeviceFlag = "auto",
+    timer: arguments.TimerFlag = None,
     sandbox: flags.SandboxFlag = True,
     as_json: arguments.JsonFlag = False,
     budget: arguments.BudgetFlag = Sampling.budget_s,
@@ -77,6 +78,8 @@ def command(
     if server:
         from kernelcup.server.client import RemoteReader
 
+        if timer:
+            raise UsageError("--timer does not go with --server: its machines choose their own")
         if not submissions:
             raise UsageError("name a file to send to the server")
         submissions = [_completed(each, _staged(each, problem), further) for each in submissions]
@@ -92,6 +95,7 @@ def command(
             work = selection.shipped_work(store, problem, device, ranked.skip)
         options = ranked.judge_options(
             device,
+            timer,
             sandbox,
             arguments.sampling(budget, precision, min_calls, max_calls),
             Limits(timeout, max_memory, max_processes, max_file, max_log, max_output),

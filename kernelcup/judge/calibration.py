@@ -12,6 +12,7 @@ import torch
 
 from kernelcup import stats
 from kernelcup.judge.contestant import Call, Contestant
+from kernelcup.judge.instruments import Instruments
 from kernelcup.judge.samples import Sample
 from kernelcup.judge.stopwatch import Reading
 from kernelcup.runner.signals import Turn
@@ -30,11 +31,14 @@ _COLLECTING_S, _PER_TENSOR_S = 1e-3, 50e-6
 _COLLECTING_BYTES_PER_S = {"cuda": 200e9, "cpu": 1e9}
 # For a host to queue a call in advance, beyond the time that the call then takes on the GPU.
 _QUEUEING_S = 1e-3
+# The portable timer lets writing and collecting take so many times as long as they should.
+_LEEWAY = 1.5
 
 
 class HostCalibration:
     """Nothing but the judge's own copies is subtracted: a host can work during all of a turn."""
 
+    is_on_gpu = False
     offset_error_s = 0.0
 
     def __init__(self, contestant: Contestant) -> None:
@@ -50,7 +54,38 @@ class HostCalibration:
         return Sample(max(whole_s - copies_s, self._floor_s), slack_s=copies_s + self._floor_s)
 
 
+class PortableCalibration:
+    """Assumes nothing of how a GPU is shared, so all that is subtracted is slack."""
+
+    offset_error_s = 3e-6
+    """A guess at how much two runners of one file differ, however many calls they make."""
+
+    def __init__(self, contestant: Contestant, instruments: Instruments | None) -> None:
+        self.is_on_gpu = instruments is not None
+        data = torch.zeros(1, device="cuda" if instruments else "cpu")
+        calls = range(2 + _EMPTY_CALLS[data.device.type])
+        empty = [contestant.rehearse(Turn.HOST, data=data).reading for _ in calls][2:]
+        self._empty_s = statistics.median(each.turn_s for each in empty)
+        self._around_s = statistics.median(each.writing_s + each.collecting_s for each in empty)
+        self._floor_s = instruments.empty_launch_s if instruments else self._empty_s
+        self._per_byte_s = {"cpu": _copy_s_per_byte()}
+        self._per_byte_s["cuda"] = instruments.copy_s_per_byte() if instruments else 0
+
+    def sample(self, call: Call) -> Sample:
+        reading = call.reading
+        # The runner copies the output, and then the judge does.
+        copied = [*call.input_bytes.items(), *call.output_bytes.items(), *call.output_bytes.items()]
+        copies_s = sum(size * self._per_byte_s[space] for space, size in copied)
+        allowed_s = _LEEWAY * (self._around_s + copies_s)
+        allowed_s += _PER_TENSOR_S * (call.input_tensors + 2 * call.output_tensors)
+        # No stall is excused, since kernels could be running during it.
+        late_s = max(reading.writing_s + reading.collecting_s - allowed_s, 0)
+        time_s = self._floor_s + max(reading.turn_s - self._empty_s, 0) + late_s
+        return Sample(time_s, slack_s=self._empty_s + allowed_s)
+
+
 class GpuCalibration:
+    is_on_gpu = True
     offset_error_s = 0.3e-6
     """By so much two runners of one file differ on an H100, however many calls they make."""
 
@@ -108,7 +143,7 @@ class GpuCalibration:
         return stats.mean(turns[trimmed : len(turns) - trimmed])
 
 
-Calibration = HostCalibration | GpuCalibration
+Calibration = HostCalibration | PortableCalibration | GpuCalibration
 
 
 def _copy_s_per_byte() -> float:

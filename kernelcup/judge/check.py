@@ -17,6 +17,7 @@ from kernelcup.judge.reference import Reference, explain, load_reference
 from kernelcup.judge.trial import pack
 from kernelcup.problem import Problem
 from kernelcup.result import Kind
+from kernelcup.runner import portable_memory
 from kernelcup.runner.memory import Buffer
 from kernelcup.spec import Spec, format_spec, without_seed
 
@@ -122,7 +123,9 @@ def _differ(first: Any, second: Any) -> bool:
         _, parcel = pack(data)
         sizes = {space: size for space, size in parcel.sizes.items() if size}
         blank = {s: torch.zeros(size, dtype=torch.uint8, device=s) for s, size in sizes.items()}
-        parcel.write({space: Buffer.over(tensor) for space, tensor in blank.items()})
+        parcel.write(
+            {space: Buffer.over(tensor) for space, tensor in blank.items()}, portable_memory.copy
+        )
         return list(blank.values())
 
     return not all(map(torch.equal, content(first), content(second)))

@@ -26,9 +26,11 @@ class _Mapping(NamedTuple):
 
 
 class Collector:
-    def __init__(self, shared: Mapping[str, Mapping[str, Buffer]]) -> None:
+    def __init__(
+        self, shared: Mapping[str, Mapping[str, Buffer]], copy: memory.Copy = memory.copy
+    ) -> None:
         """`shared` holds the buffers that the judge gave the runner, by role and space."""
-        self._shared = shared
+        self._shared, self._copy = shared, copy
         self._mapped: dict[str, _Mapping] = {}
         self.own_copy: dict[str, Buffer] = {}
         weakref.finalize(self, _unmap, self._mapped)
@@ -44,7 +46,7 @@ class Collector:
                 self.own_copy[space] = Buffer.over(content)
         targets = {space: buffer.address for space, buffer in self.own_copy.items()}
         for piece, source in zip(pieces, sources, strict=True):
-            memory.copy(piece.space, targets[piece.space], source, piece.size)
+            self._copy(piece.space, targets[piece.space], source, piece.size)
             targets[piece.space] += layout.aligned(piece.size)
 
     def forget(self) -> None:

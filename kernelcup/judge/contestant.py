@@ -12,13 +12,14 @@ import torch
 
 from kernelcup.judge import output
 from kernelcup.judge.collector import Collector, Unreachable
+from kernelcup.judge.instruments import Instruments
 from kernelcup.judge.options import Options
 from kernelcup.judge.remote import Remote
-from kernelcup.judge.stopwatch import GpuStopwatch, HostStopwatch, Reading
+from kernelcup.judge.stopwatch import GpuStopwatch, HostStopwatch, PortableStopwatch, Reading
 from kernelcup.judge.verdict import Failure, forged
 from kernelcup.judge.watcher import Watcher
-from kernelcup.result import Status
-from kernelcup.runner import layout, memory
+from kernelcup.result import Status, Timer
+from kernelcup.runner import layout, memory, portable_memory
 from kernelcup.runner.driver import CudaError
 from kernelcup.runner.memory import Buffer
 from kernelcup.runner.signals import Signals, Turn
@@ -39,23 +40,34 @@ class Call:
     input_bytes: dict[str, int]
     output_bytes: dict[str, int]
     output_tensors: int
+    input_tensors: int = 0
 
 
 class Contestant:
     def __init__(
-        self, remote: Remote, options: Options, device_type: str, watcher: Watcher | None = None
+        self,
+        remote: Remote,
+        options: Options,
+        device_type: str,
+        instruments: Instruments | None = None,
     ) -> None:
-        """Without a watcher, every turn is a HOST one."""
+        """Unless `instruments` is a watcher, every turn is a HOST one."""
         self.remote = remote
         self._options = options
         self._device_type = device_type
-        self._watcher = watcher
+        self._watcher = instruments if isinstance(instruments, Watcher) else None
+        self._portable = options.timer is Timer.PORTABLE
+        self._copy = portable_memory.copy if self._portable else memory.copy
         self._max_output_bytes = int(options.limits.output_mb * 1e6)
         self._shared: dict[str, dict[str, Buffer]] = {"input": {}, "output": {}}
         self._attached: list[Buffer] = []
         self._spaces = {"cpu", self._device_type}
-        self._collector = Collector(self._shared)
-        self._host_stopwatch = HostStopwatch(remote, device_type)
+        self._collector = Collector(self._shared, self._copy)
+        self._host_stopwatch = (
+            PortableStopwatch(remote, device_type, instruments)
+            if self._portable
+            else HostStopwatch(remote, device_type)
+        )
         self._gpu_stopwatch: GpuStopwatch | None = None
         self._calls = 0
         self.unreachable = ""
@@ -63,8 +75,11 @@ class Contestant:
 
     def open(self) -> None:
         spin_s = self.remote.channel.spin_s = _SPIN_S if self._device_type == "cuda" else 0.0
-        self._ask("open", self._device_type, spin_s)
-        if self._device_type == "cuda":
+        self._ask("open", self._device_type, spin_s, self._portable)
+        if self._device_type == "cuda" and self._portable:
+            # A machine that cannot share a buffer fails here, and not in a submission's name.
+            self._make_room("input", {"cuda": 1})
+        elif self._device_type == "cuda":
             buffer = self._share("signals", "cpu", 1)
             if self._watcher:
                 self._gpu_stopwatch = GpuStopwatch(self.remote, Signals(buffer), self._watcher)
@@ -72,6 +87,11 @@ class Contestant:
     def close(self) -> None:
         self._collector.forget()
         self.remote.stop()
+        if self._portable and self._device_type == "cuda":
+            self._attached.clear()
+            for buffers in self._shared.values():
+                buffers.clear()
+            torch.cuda.ipc_collect()  # Or torch's counters would stay in /dev/shm.
         while self._attached:
             memory.detach(self._attached.pop())
 
@@ -100,14 +120,17 @@ class Contestant:
         self._make_room("input", packed[1].sizes)
         if primer:
             self._make_room("input", primer[1].sizes)
-            primer[1].write(self._shared["input"])
+            primer[1].write(self._shared["input"], self._copy)
         if turn is not Turn.HOST and packed[1].sizes["cpu"]:
             turn = Turn.LIVE  # A queued call would read these before they are written.
         return self._call("call", turn, packed, primer and primer[0], rest_s)
 
-    def rehearse(self, turn: Turn, cycles: int = 0) -> Call:
-        """The whole protocol around no input, no output, and on a GPU one kernel that spins."""
-        return self._call("rehearse", turn, layout.pack_input(None), cycles)
+    def rehearse(self, turn: Turn, cycles: int = 0, data: Any = None) -> Call:
+        """The whole protocol around a call that returns `data`, and on a GPU has one kernel that
+        spins."""
+        packed = layout.pack_input(data)
+        self._make_room("input", packed[1].sizes)
+        return self._call("rehearse", turn, packed, cycles)
 
     def library_files(self) -> tuple[str, ...]:
         modules = self._ask("library").get("modules")
@@ -128,7 +151,7 @@ class Contestant:
         # no byte of the output that is checked after it stops.
         collected = []
         steps = (
-            functools.partial(parcel.write, self._shared["input"]),
+            functools.partial(parcel.write, self._shared["input"], self._copy),
             lambda message: collected.append(self._collect(self._accept(message))),
         )
         if turn is Turn.HOST:
@@ -142,7 +165,7 @@ class Contestant:
         reader = output.OutputReader(self._collector.own_copy, sizes, self._max_output_bytes)
         returned = reader.read(reply.get("output"))
         reader.check_no_padding()
-        return Call(returned, reading, parcel.sizes, sizes, reader.tensor_count)
+        return Call(returned, reading, parcel.sizes, sizes, reader.tensor_count, len(parcel.loads))
 
     def _collect(self, reply: dict[str, Any]) -> tuple[dict[str, Any], list[layout.Piece]]:
         if "needs" in reply:
@@ -152,6 +175,8 @@ class Contestant:
             reply = self._ask("deliver")
         pieces = output.read_pieces(reply.get("pieces"), self._spaces)
         self._check_sizes(layout.sizes_of(pieces))
+        if self._portable and any(piece.source not in self._shared for piece in pieces):
+            raise forged("memory that it was told not to export")
         try:
             with _room_for("output"):
                 self._collector.collect(pieces)
@@ -190,6 +215,11 @@ class Contestant:
                     buffers[space] = self._share(role, space, max(needed, held * 3 // 2))
 
     def _share(self, role: str, space: str, least_bytes: int) -> Buffer:
+        if self._portable and space == "cuda":
+            buffer, handle = portable_memory.allocate(least_bytes)
+            self._attached.append(buffer)
+            self._ask("attach_handle", role, handle, buffer.size)
+            return buffer
         descriptor, size = memory.allocate(space, least_bytes)
         try:
             buffer = memory.attach(space, descriptor, size)

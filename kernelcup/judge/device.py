@@ -81,7 +81,8 @@ def describe_gpu(
         num_chiplets=_amd_chiplets(properties.pci_bus_id, kfd_nodes) if hip else 1,
         memory_bytes=properties.total_memory,
         versions=versions | ({"rocm": hip} if hip else {"cuda": str(torch.version.cuda)}),
-        peak_bytes_per_s=peak or None,
+        # A peak that is too low would reject honest times, and AMD's has not been checked.
+        peak_bytes_per_s=None if hip else peak or None,
         peak_flops_per_s=_FLOPS_PER_CYCLE.get(arch, 0) * cycles_per_s or None,
     )
 

@@ -11,12 +11,20 @@ import pynvml
 
 from kernelcup import torch_builds
 from kernelcup.errors import MachineError
+from kernelcup.result import Device, Timer
 from kernelcup.torch_builds import Version
 
 _PCI_DEVICES = Path("/sys/bus/pci/devices")
+_WSL, _MPS = "this is WSL2", "MPS is running"
+_WSL_DEVICE = Path("/dev/dxg")
 _COMPUTE_MODES = ("default", "exclusive thread", "prohibited", "exclusive process")
 _UPDATE = "update the driver to 555 or later"
-_AMD = MachineError("the judge's clock needs an NVIDIA card, and this is AMD's", "use --device cpu")
+_AMD = MachineError(
+    "the card is AMD's, and torch cannot open it",
+    "install a torch for ROCm, and join the group that owns /dev/kfd",
+)
+# The first with events that span a context, which the default timer waits on.
+_OLDEST_DRIVER = (12, 5)
 
 
 class Card(NamedTuple):
@@ -114,20 +122,37 @@ def why_unusable(uuid: str, torch_archs: Sequence[str]) -> MachineError | None:
     if not _has_code(torch_archs, card.capability):
         cause = f"this torch has no code for the {card.name}, only for {', '.join(torch_archs)}"
         return MachineError(cause, _other_torch(driver, card))
-    return driver_fault(driver) or compute_mode_fault(card)
+    return compute_mode_fault(card)
 
 
-def driver_fault(driver: Driver) -> MachineError | None:
-    if driver.cuda >= torch_builds.OLDEST_DRIVER:
+def choose_timer(asked: Timer | None, device: Device) -> Timer:
+    """Under WSL2 and MPS the default timer can start, so it may be asked for."""
+    cause = why_portable(device)
+    if asked is Timer.JUDGE and cause not in (None, _WSL, _MPS):
+        raise MachineError(f"the timer `judge` cannot run: {cause}", "use --timer portable")
+    return asked or (Timer.PORTABLE if cause else Timer.JUDGE)
+
+
+def why_portable(device: Device) -> str | None:
+    """Why the default timer cannot run here, or cannot count on contexts taking turns."""
+    if device.type == "cpu":
         return None
-    cause = f"driver {driver.version} has CUDA {dotted(driver.cuda)}, and the judge needs"
-    return MachineError(f"{cause} {dotted(torch_builds.OLDEST_DRIVER)}", _UPDATE)
+    if "rocm" in device.versions:
+        return "this is ROCm"
+    if (cuda := torch_builds.driver_cuda()) and cuda < _OLDEST_DRIVER:
+        return f"the driver has CUDA {dotted(cuda)}, older than {dotted(_OLDEST_DRIVER)}"
+    if _WSL_DEVICE.exists():
+        return _WSL
+    return _MPS if _has_mps() else None
+
+
+def _has_mps() -> bool:
+    return Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control").exists()
 
 
 def compute_mode_fault(card: Card) -> MachineError | None:
     """Under MPS every process goes through one server, so exclusive mode does no harm."""
-    has_mps = Path(os.environ.get("CUDA_MPS_PIPE_DIRECTORY", "/tmp/nvidia-mps"), "control").exists()
-    if card.compute_mode == "default" or (card.compute_mode == "exclusive process" and has_mps):
+    if card.compute_mode == "default" or (card.compute_mode == "exclusive process" and _has_mps()):
         return None
     return MachineError(
         f"the {card.name} is in the compute mode '{card.compute_mode}', and the judge and the"

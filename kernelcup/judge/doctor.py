@@ -96,9 +96,7 @@ def _cards() -> Iterator[Finding]:
         wrong = diagnosis.compute_mode_fault(card)
         mode = f"{card.number}: {card.compute_mode}"
         yield Finding.of("compute mode", wrong) if wrong else Finding("compute mode", mode)
-    found = f"{driver.version}, for CUDA {diagnosis.dotted(driver.cuda)}"
-    wrong = diagnosis.driver_fault(driver)
-    yield Finding.of("driver", wrong) if wrong else Finding("driver", found)
+    yield Finding("driver", f"{driver.version}, for CUDA {diagnosis.dotted(driver.cuda)}")
 
 
 def _torch(described: Device, choice: str) -> Finding:
@@ -159,6 +157,9 @@ def _timer(session: Session) -> Finding:
         return Finding("timer", result.message, Health.BROKEN, remedy)
     time, slack = format_time(result.score_s), format_time(result.cases[0].slack_s or 0)
     found = f"{result.timer}; a call of {time} has a slack of {slack}"
+    if cause := diagnosis.why_portable(result.device):
+        remedy = "the default timer needs NVIDIA's driver 555 or later, on Linux itself and no MPS"
+        return Finding("timer", "; ".join([found, cause, *result.warnings]), Health.LIMITED, remedy)
     if result.warnings:
         remedy = "give the card to kernelcup alone, outside MPS, and mend the other rows"
         return Finding("timer", "; ".join([found, *result.warnings]), Health.LIMITED, remedy)

@@ -104,8 +104,8 @@ class HeldRun(Run):
             raise self._attempt.failure
 
     def _empty_call_s(self) -> float:
-        if self._watcher:
-            return self._watcher.empty_launch_s
+        if self._instruments:
+            return self._instruments.empty_launch_s
         assert self._card.calibration
         calls = [self._contestant.rehearse(Turn.HOST) for _ in range(TRACED_CALLS)]
         return statistics.median(self._card.calibration.sample(call).time_s for call in calls)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kernelcup.errors import UsageError
-from kernelcup.result import Mode
+from kernelcup.result import Mode, Timer
 from kernelcup.spec import Spec
 
 
@@ -74,10 +74,14 @@ class Options:
     """A function of `kernelcup.runner.wrappers` that such a command needs round each call."""
     dump: Path | None = None
     """A folder to save the first submission's first failing call in."""
+    timer: Timer | None = None
+    """None takes the portable one only where the default cannot be trusted."""
 
     def __post_init__(self) -> None:
         if self.seed is not None and not 0 <= self.seed < 2**63:
             raise UsageError("the seed must be from 0 to 2**63 - 1")
+        if self.timer is Timer.RUNNER:
+            raise UsageError("the timer `runner` was release 0.1's: give judge or portable")
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,11 @@ from pathlib import Path
 import torch
 
 from kernelcup.errors import ProblemError, UsageError
-from kernelcup.judge import device, lock, needs, seeds
-from kernelcup.judge.calibration import GpuCalibration, HostCalibration
+from kernelcup.judge import device, diagnosis, lock, needs, seeds
+from kernelcup.judge.calibration import GpuCalibration, HostCalibration, PortableCalibration
 from kernelcup.judge.contestant import Contestant
 from kernelcup.judge.dump import dump_call
+from kernelcup.judge.instruments import Instruments
 from kernelcup.judge.options import Options, Progress, Sandbox
 from kernelcup.judge.plan import Phase, Share, plan
 from kernelcup.judge.reference import Reference, load_reference
@@ -35,7 +36,7 @@ from kernelcup.spec import Spec, format_spec, without_seed
 _BLOCKING = "CUDA_LAUNCH_BLOCKING is set, so times are the host's, and far too long"
 _NO_TURNS = (
     "a kernel of known length was timed wrongly, so this GPU is shared or its contexts do not take "
-    "turns (as under MPS), and times may be wrong or forged"
+    "turns (as under MPS), and times may be wrong or forged; try --timer portable"
 )
 
 
@@ -46,14 +47,14 @@ class Run:
         self._problem, self._options, self._progress = problem, options, progress
         self._device = device.describe_chosen(options.device)
         needs.refuse_unmet(problem, self._device)
-        if "rocm" in self._device.versions:
-            raise UsageError("timing needs NVIDIA's driver; on this machine use --device cpu")
+        self._timer = diagnosis.choose_timer(options.timer, self._device)
+        self._options = dataclasses.replace(options, timer=self._timer)
         self._gpu = torch.cuda.get_device_properties(0) if self._device.type == "cuda" else None
         self._monitor = device.Monitor(str(self._gpu.uuid)) if self._gpu else None
         self._seed = secrets.randbits(63) if options.seed is None else options.seed
         self._phases = plan(problem, options, self._device.type, self._seed)
         self._ranked = next((p.specs for p in self._phases if p.kind is Kind.BENCHMARK), ())
-        self._watcher: Watcher | None = None
+        self._instruments: Instruments | None = None
         self._cards: list[Scorecard] = []
         self._done = 0
 
@@ -107,9 +108,9 @@ class Run:
             remote.tell("create_context", self._device.type)
         # A launch that blocks would never return from the watch that it starts.
         if self._gpu and self._ranked and os.environ.get("CUDA_LAUNCH_BLOCKING", "0") == "0":
-            self._watcher = Watcher()
+            self._instruments = Instruments() if self._timer is Timer.PORTABLE else Watcher()
         self._cards = [
-            Scorecard(Contestant(remote, self._options, self._device.type, self._watcher))
+            Scorecard(Contestant(remote, self._options, self._device.type, self._instruments))
             for remote in remotes
         ]
         with self._before_any_submission():
@@ -131,13 +132,15 @@ class Run:
         self._progress(Progress("calibrating the judge's clock"))
         with self._before_any_submission():
             for card in self._cards:
-                if self._watcher:
-                    calibration = GpuCalibration(card.contestant, self._watcher.empty_launch_s)
+                if self._timer is Timer.PORTABLE:
+                    card.calibration = PortableCalibration(card.contestant, self._instruments)
+                elif self._instruments:
+                    calibration = GpuCalibration(card.contestant, self._instruments.empty_launch_s)
                     card.calibration = calibration
                     card.warnings += [] if calibration.has_short_turns else [_NO_TURNS]
                 else:
                     card.calibration = HostCalibration(card.contestant)
-                    card.warnings += [_BLOCKING] if self._gpu else []
+                card.warnings += [_BLOCKING] if self._gpu and not self._instruments else []
 
     def _seed_for(self, kind: str, spec: Spec, call: int) -> int:
         reproduces = self._options.cases and self._options.seed is None and "seed" in spec
@@ -249,7 +252,7 @@ class Run:
             ranking_by=self._problem.ranking_by,
             problem_version=self._problem.version,
             mode=self._options.mode,
-            timer=Timer.JUDGE,
+            timer=self._timer,
             started=self._started.isoformat(timespec="seconds"),
             wall_s=round(time.monotonic() - self._clock, 3),
             warnings=tuple(self._monitor.warnings) if self._monitor else (),

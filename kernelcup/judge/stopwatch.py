@@ -8,7 +8,10 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import torch
+
 from kernelcup.errors import UsageError
+from kernelcup.judge.instruments import Instruments
 from kernelcup.judge.remote import Remote
 from kernelcup.judge.watcher import Watcher
 from kernelcup.runner import memory
@@ -53,6 +56,33 @@ class HostStopwatch:
         collect(reply)
         memory.finish_copies(self._device_type)
         return Reading(written - started, replied - written, time.perf_counter() - replied)
+
+
+class PortableStopwatch:
+    """The host's clock, through torch alone. An empty message from the runner ends its turn."""
+
+    def __init__(self, remote: Remote, device_type: str, instruments: Instruments | None) -> None:
+        self._remote, self._device_type, self._instruments = remote, device_type, instruments
+
+    def time(self, write_input: Callable[[], None], collect: Callable[[bytes], None]) -> Reading:
+        if self._instruments:
+            torch.cuda._sleep(0)  # The switch to the judge need not be part of the slack.
+            self._finish()
+        started = time.perf_counter()
+        write_input()
+        if self._instruments:
+            self._instruments.flush()
+        self._finish()
+        written = time.perf_counter()
+        early_reply = self._remote.exchange(b"")
+        ended = time.perf_counter()
+        collect(early_reply or self._remote.exchange(None))
+        self._finish()
+        return Reading(written - started, ended - written, time.perf_counter() - ended)
+
+    def _finish(self) -> None:
+        if self._device_type == "cuda":
+            torch.cuda.synchronize()
 
 
 class GpuStopwatch:

@@ -121,16 +121,19 @@ class Trial:
         self.workload = self.reference.workload(first.data)
         self._round(first)
         del first
-        on_gpu = [each for each in self.attempts if isinstance(each.calibration, GpuCalibration)]
+        on_gpu = [each for each in self.attempts if each.calibration and each.calibration.is_on_gpu]
         for attempt in on_gpu:
-            attempt.turn = Turn.LIVE
+            if isinstance(attempt.calibration, GpuCalibration):
+                attempt.turn = Turn.LIVE
         last = self._round(self._generate(self.spec))
         if on_gpu and any(_PRIME_BELOW_S <= s.time_s < _CAPTURE_BELOW_S for _, s in last):
             last = self._round(self._generate(self.spec))
         primer = None
         for attempt, sample in last:
-            if isinstance(attempt.calibration, GpuCalibration) and sample.time_s < _PRIME_BELOW_S:
+            if on_gpu and sample.time_s < _PRIME_BELOW_S:
                 attempt.primer = primer = primer or self._generate(self.spec).packed
+                if not isinstance(attempt.calibration, GpuCalibration):
+                    continue
                 try:
                     attempt.turn = choose_turn(attempt.contestant, attempt.calibration, primer)
                 except Failure as failure:

@@ -1,19 +1,18 @@
-"""The judge's instruments on a GPU: the kernel that reads its timer, the L2 flush, and a pause."""
+"""The default timer's instruments: the kernel that reads the GPU's timer, and a pause."""
 
 import ctypes
 import functools
-import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from kernelcup.judge.instruments import Instruments
 from kernelcup.runner.driver import DEFAULT_STREAM, checked, cu
 
 # Long enough for the GPU to begin a context switch, and far shorter than the switch.
 _PAUSE_S = 40e-6
-_MIN_FLUSH_BYTES = 256_000_000  # As triton.testing.do_bench.
 _MAX_PAUSE_BYTES = 4 << 20
 _MAX_WATCHES = 4
 _U32, _U64 = ctypes.c_uint32, ctypes.c_uint64
@@ -38,15 +37,12 @@ class Watch(ctypes.Structure):
         return float(1e9 * (self.last_cycle - self.tail_cycle) / (self.last_ns - self.tail_ns))
 
 
-class Watcher:
+class Watcher(Instruments):
     """Watches and pauses go on `stream`; the judge's other work runs beside them, on the default
     stream."""
 
     def __init__(self) -> None:
-        l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
-        words = max(_MIN_FLUSH_BYTES, 4 * l2_bytes) // 4
-        self._flushed = torch.zeros(words, device="cuda")
-        self._read_back = self._flushed[: l2_bytes // 12]
+        super().__init__()
         self._flag = torch.zeros(2, dtype=torch.int32, device="cuda")  # And a spare counter.
         self._stops = 0
         self._pinned = torch.zeros(_MAX_PAUSE_BYTES + 4096, dtype=torch.uint8).pin_memory()
@@ -55,8 +51,6 @@ class Watcher:
         )
         self._launches = 0
         self.stream, self._kernel = _stream_and_kernel()
-        self.flush()  # Loading a kernel can wait for the GPU, so not during a watch.
-        self.empty_launch_s = self._event_time_s(lambda: torch.cuda._sleep(0))
         copy_s = self._event_time_s(lambda: self._copy_out(_MAX_PAUSE_BYTES, DEFAULT_STREAM))
         self._pause_bytes = int(_MAX_PAUSE_BYTES * min(_PAUSE_S / copy_s, 1)) & -4096
 
@@ -93,12 +87,6 @@ class Watcher:
         self._stops += 1
         checked(cu.cuStreamWriteValue32(DEFAULT_STREAM, self._flag.data_ptr(), self._stops, 0))
 
-    def flush(self) -> None:
-        """Leaves a third of L2 clean. The switch after a kernel pays for the lines that the kernel
-        evicted, and with all of L2 dirty a call would read up to 3 µs above do_bench's time."""
-        self._flushed.fill_(0)
-        self._read_back.amax()
-
     def pause(self) -> None:
         """A copy to the host: it holds up the stream, and leaves the SMs to whoever wants them."""
         self._copy_out(self._pause_bytes, self.stream)
@@ -106,17 +94,6 @@ class Watcher:
     def _copy_out(self, size: int, stream: Any) -> None:
         target, source = self._pinned.data_ptr(), self._flushed.data_ptr()
         checked(cu.cuMemcpyDtoHAsync(target, source, size, stream))
-
-    def _event_time_s(self, launch: Callable[[], None]) -> float:
-        """Behind a kernel that keeps the GPU busy, so that no host time is in it."""
-        pairs = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(25)]
-        for start, end in pairs:
-            torch.cuda._sleep(200_000)
-            start.record()
-            launch()
-            end.record()
-        torch.cuda.synchronize()
-        return 1e-3 * statistics.median(start.elapsed_time(end) for start, end in pairs)
 
 
 @functools.cache

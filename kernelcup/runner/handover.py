@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from kernelcup.runner import layout, memory, streams
+from kernelcup.runner import layout, memory, portable_memory, streams
 from kernelcup.runner.driver import cu
 from kernelcup.runner.memory import Buffer
 
@@ -56,7 +56,9 @@ class Exports:
 class Handover:
     """One call's output."""
 
-    def __init__(self, output: Any) -> None:
+    def __init__(self, output: Any, portable: bool) -> None:
+        """Under the portable timer every stream is idle by now, and the driver is not called."""
+        self._portable = portable
         self._parcel = layout.Parcel()
         self.costs_work = False
         """Whether it took a copy on the device."""
@@ -70,7 +72,9 @@ class Handover:
         for load in self._parcel.loads:
             found = None
             if load.space == "cuda":
-                found = _within(inputs.get("cuda"), load) or exports.find(load.address)
+                found = _within(inputs.get("cuda"), load)
+                if not (found or self._portable):
+                    found = exports.find(load.address)
                 self.costs_work |= not found
             if not found:
                 self._to_copy.append(load)
@@ -86,15 +90,16 @@ class Handover:
 
     def copy(self, space: str, outputs: Mapping[str, Buffer]) -> None:
         loads = [load for load in self._to_copy if load.space == space]
-        if loads and space == "cuda":
+        if loads and space == "cuda" and not self._portable:
             streams.join()
+        copy = portable_memory.copy if self._portable else memory.copy
         for load in loads:
-            memory.copy(space, outputs[space].address + load.offset, load.address, load.size)
+            copy(space, outputs[space].address + load.offset, load.address, load.size)
 
     def _place(self, tensor: torch.Tensor) -> layout.Slot:
         if _needs_compacting(tensor):
             self.costs_work = True
-            if tensor.is_cuda:
+            if tensor.is_cuda and not self._portable:
                 torch.cuda.set_stream(torch.cuda.default_stream())
                 streams.join()
             tensor = tensor.clone()

@@ -109,9 +109,9 @@ class Parcel:
             self.sizes[space] += aligned(size)
         return slot
 
-    def write(self, buffers: Mapping[str, Buffer]) -> None:
+    def write(self, buffers: Mapping[str, Buffer], copy: memory.Copy = memory.copy) -> None:
         for space, offset, address, size, _ in self.loads:
-            memory.copy(space, buffers[space].address + offset, address, size)
+            copy(space, buffers[space].address + offset, address, size)
 
 
 class _Packer(pickle.Pickler):

@@ -9,6 +9,7 @@ import ctypes
 import fcntl
 import mmap
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -25,6 +26,8 @@ _GRANULE = 2 << 20
 _MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
 _F_ADD_SEALS, _F_SEAL_SHRINK, _F_SEAL_GROW, _F_SEAL_FUTURE_WRITE = 1033, 2, 4, 16
 
+Copy = Callable[[str, int, int, int], None]
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -39,9 +42,13 @@ class Buffer:
         return cls(content, content.data_ptr(), len(content))
 
 
+def rounded(least_bytes: int) -> int:
+    return -(-least_bytes // _GRANULE) * _GRANULE
+
+
 def allocate(space: str, least_bytes: int) -> tuple[int, int]:
     """Returns a descriptor for `attach`, and the size."""
-    size = -(-least_bytes // _GRANULE) * _GRANULE
+    size = rounded(least_bytes)
     if space == "cpu":
         descriptor = linux.call("memfd_create", "kernelcup", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
         os.ftruncate(descriptor, size)

@@ -14,7 +14,16 @@ from typing import Any
 
 import torch
 
-from kernelcup.runner import layout, linux, loader, memory, streams, tracing, wrappers
+from kernelcup.runner import (
+    layout,
+    linux,
+    loader,
+    memory,
+    portable_memory,
+    streams,
+    tracing,
+    wrappers,
+)
 from kernelcup.runner.channel import Channel, ChannelClosed
 from kernelcup.runner.driver import checked, cu
 from kernelcup.runner.handover import Exports, Handover
@@ -44,8 +53,8 @@ class Runner:
         """Has no reply, so that the judge can create its own meanwhile."""
         torch.zeros(1, device=device_type).item()
 
-    def open(self, device_type: str, spin_s: float) -> Reply:
-        self._device_type = device_type
+    def open(self, device_type: str, spin_s: float, portable: bool) -> Reply:
+        self._device_type, self._portable = device_type, portable
         self._channel.spin_s = spin_s
         self.create_context(device_type)
         if device_type == "cuda":
@@ -61,6 +70,10 @@ class Runner:
             self._signals = Signals(buffer)
         else:
             self._buffers[role][space] = buffer
+        return {}
+
+    def attach_handle(self, role: str, handle: bytes, size: int) -> Reply:
+        self._buffers[role]["cuda"] = portable_memory.attach(handle, size)
         return {}
 
     def load(self, path: Path, hide_library: bool, snapshot: Path | None, through: str) -> Reply:
@@ -101,9 +114,10 @@ class Runner:
     def rehearse(self, number: int, turn: Turn, structure: bytes, cycles: int) -> Reply:
         """A call that calibrates the judge's clock. On a GPU it spins for `cycles`."""
 
-        def spin(data: Any) -> None:
-            if self._signals:
+        def spin(data: Any) -> Any:
+            if self._device_type == "cuda":
                 torch.cuda._sleep(cycles)
+            return data
 
         return self._take_turn(spin, number, turn, structure, None)
 
@@ -119,11 +133,13 @@ class Runner:
         self._end_turn()
         if self._signals:
             checked(cu.cuCtxSynchronize())
+        elif self._portable:
+            self._settle()
         if needs:
             return {"needs": needs}
         handover.copy("cpu", outputs)
         # Kernels after the turn would cost two more context switches.
-        self._hands_over_in_turn |= handover.costs_work
+        self._hands_over_in_turn |= handover.costs_work and not self._portable
         return {"output": handover.described, "pieces": handover.pieces}
 
     def library(self) -> Reply:
@@ -159,7 +175,7 @@ class Runner:
         output = kernel(data)
         if not self._hands_over_in_turn:
             self._end_turn()
-        self._handover, self._last_call = Handover(output), (data, output)
+        self._handover, self._last_call = Handover(output, self._portable), (data, output)
         return self.deliver()
 
     def _settle(self) -> None:
@@ -172,6 +188,8 @@ class Runner:
         if not self._signals or self._turn is Turn.HOST:
             self.reply({})
             self._channel.receive()
+            if self._portable and self._device_type == "cuda":
+                torch.cuda._sleep(0)  # As in a live turn, below.
             return
         self._signals.queue_wait(Step.READY, self._number)
         if self._turn is Turn.LIVE:
@@ -188,6 +206,9 @@ class Runner:
 
     def _end_turn(self) -> None:
         turn, self._turn = self._turn, None
+        if self._portable and turn:
+            self._settle()
+            self._channel.send(b"")
         if not self._signals:
             return
         if turn is Turn.LIVE or turn is Turn.QUEUED:

@@ -62,6 +62,19 @@ def test_each_timer_has_its_own_board_and_the_old_one_gives_way(store, problem):
     assert [board.timer for board in ranking.boards(store, replaced=True)] == ["runner", "judge"]
 
 
+def test_entries_closer_than_the_portable_timers_slack_are_tied(store, problem):
+    for timer in (Timer.JUDGE, Timer.PORTABLE):
+        for user, seconds in {"ann": 2e-3, "bob": 2.9e-3, "cy": 4e-3}.items():
+            result = made_up(problem, seconds, timer=timer)
+            cases = tuple(dataclasses.replace(case, slack_s=1e-3) for case in result.cases)
+            add(store, problem, user, dataclasses.replace(result, cases=cases))
+    ties = {
+        board.timer: [row.tied for row in ranking.standings(store, board).rows]
+        for board in ranking.boards(store)
+    }
+    assert ties == {"judge": [False, False, False], "portable": [False, True, False]}
+
+
 def test_another_driver_shares_the_board(store, problem):
     add(store, problem, "ann", 2e-3)
     newer = dataclasses.replace(H100, versions={"driver": "600"})

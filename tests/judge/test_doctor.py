@@ -44,8 +44,9 @@ def test_an_old_driver_is_named_with_the_torch_that_suits_it(machine, monkeypatc
     assert "driver 560.35 has CUDA 12.6" in diagnosis.why_no_gpu().cause
     assert diagnosis.why_no_gpu().remedy.endswith("/cu126`")
     machine(nvmlSystemGetCudaDriverVersion=12040)
+    assert diagnosis.why_unusable("abc", ["sm_80"]) is None
+    machine(nvmlSystemGetCudaDriverVersion=11080)
     assert "update the driver" in diagnosis.why_no_gpu().remedy
-    assert "the judge needs 12.5" in diagnosis.why_unusable("abc", ["sm_80"]).cause
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert diagnosis.why_no_gpu() is None
 
