@@ -1,6 +1,7 @@
 """Whether one run is faster than another, case by case and overall."""
 
 import enum
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
@@ -69,10 +70,11 @@ def difference(
 ) -> Difference:
     ratio = stats.ratio(b, a)
     low, high = ratio.interval
-    margin = 1 if alternated else 1 + DRIFT
-    verdict = (
-        Verdict.SLOWER if low > margin else Verdict.FASTER if high < 1 / margin else Verdict.UNCLEAR
-    )
+    # On a log scale: one stall among few calls takes `low` to 0, however slow B is.
+    clear = math.exp(ratio.relative_margin) * (1 if alternated else 1 + DRIFT)
+    verdict = Verdict.SLOWER if ratio.value > clear else Verdict.UNCLEAR
+    if ratio.value < 1 / clear:
+        verdict = Verdict.FASTER
     return Difference(a.value, b.value, ratio.value, low, high, verdict, spec)
 
 

@@ -6,6 +6,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from kernelcup import stats
+from kernelcup.board.comparison import Verdict, difference
 from kernelcup.cli.labels import case_table, label_cases
 from kernelcup.cli.terminal import console, plain, status_text
 from kernelcup.result import Case, Device, Kind, Result, Status, Timer
@@ -108,8 +109,8 @@ def _time(case: Case, result: Result) -> str:
 
 def _speed_up(ours: stats.Estimate, theirs: stats.Estimate) -> Text:
     ratio = stats.ratio(theirs, ours)
-    low, high = ratio.interval
-    style = "green" if low > 1 else "red" if high < 1 else ""
+    verdict = difference(theirs, ours, alternated=True).verdict
+    style = {Verdict.FASTER: "green", Verdict.SLOWER: "red"}.get(verdict, "")
     return Text(f"{'' if style else '~'}{format_ratio(ratio.value)}", style)
 
 

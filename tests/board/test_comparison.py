@@ -3,7 +3,8 @@ import random
 
 import pytest
 
-from kernelcup.board.comparison import Verdict, compare
+from kernelcup import stats
+from kernelcup.board.comparison import Verdict, compare, difference
 from kernelcup.result import Timer
 from tests.board.support import add, cli, failure, made_up
 
@@ -29,6 +30,12 @@ def test_equal_entries_are_called_different_about_one_time_in_twenty(problem, ca
 
 def test_a_real_difference_is_found(problem):
     assert share_called(problem, 1.1, trials=200, calls=20, noise=0.05)[Verdict.SLOWER] > 0.99
+
+
+def test_one_stall_does_not_hide_a_large_difference_either_way():
+    quick, stalled = stats.mean([20e-6] * 5), stats.mean([1e-3] * 4 + [5e-3])
+    assert difference(quick, stalled, alternated=True).verdict is Verdict.SLOWER
+    assert difference(stalled, quick, alternated=True).verdict is Verdict.FASTER
 
 
 def test_between_separate_runs_a_difference_within_drift_is_not_called(problem):
