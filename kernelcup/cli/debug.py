@@ -31,7 +31,7 @@ def debug(problem: Problem, submission: Submission, options: Options) -> bool:
         failed_case = result.secret and result.secret.failed_case
         case = parse_spec(failed_case) if failed_case else None
     _say(f"running {format_spec(case) if case else 'the import'} in process {os.getpid()}")
-    os.environ["CUDA_VISIBLE_DEVICES"] = visible_devices(options.device)
+    os.environ.update(visible_devices(options.device))
     from kernelcup.tools.debug import call_here
 
     try:

@@ -68,7 +68,7 @@ def _runners(
 
 
 def show_only(device: str) -> None:
-    os.environ["CUDA_VISIBLE_DEVICES"] = visible_devices(device)
+    os.environ.update(visible_devices(device))
 
 
 class Judge:

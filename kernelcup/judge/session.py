@@ -134,7 +134,7 @@ class _JudgeProcess:
         with theirs:
             self._process = subprocess.Popen(
                 [*python_command("kernelcup.judge.main"), str(theirs.fileno()), sandbox or ""],
-                env=os.environ | {"CUDA_VISIBLE_DEVICES": visible},
+                env=os.environ | visible,
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # What a problem prints must not mix with the caller's JSON.
                 pass_fds=[theirs.fileno()],

@@ -20,16 +20,21 @@ def local_devices() -> list[str]:
     return [f"cuda:{index}" for index in range(count)] or ["cpu"]
 
 
-def visible_devices(device: str) -> str:
-    """The judge's CUDA_VISIBLE_DEVICES. Problems make their inputs on "cuda" if there is one, so
-    the choice is made by hiding."""
+def visible_devices(device: str) -> dict[str, str]:
+    """Variables for the judge. Problems make their inputs on "cuda" if there is one, so the choice
+    is made by hiding."""
     device = device.lower()
     chosen = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", device)
     if not chosen:
         raise UsageError(f"unknown device {device!r}: give auto, cpu, cuda or cuda:N")
-    if device == "cpu":
-        return ""
     index = int(chosen[1] or 0)
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return str(index)
-    return "".join(visible.split(",")[index : index + 1])
+
+    def pick(visible: str | None) -> str:
+        if device == "cpu":
+            return ""
+        return str(index) if visible is None else "".join(visible.split(",")[index : index + 1])
+
+    for_cuda = os.environ.get("CUDA_VISIBLE_DEVICES")
+    # ROCm prefers its own variable, and may take an empty one as unset.
+    for_hip = pick(os.environ.get("HIP_VISIBLE_DEVICES", for_cuda)) or "-1"
+    return {"CUDA_VISIBLE_DEVICES": pick(for_cuda), "HIP_VISIBLE_DEVICES": for_hip}

@@ -85,6 +85,13 @@ def test_the_chosen_device_is_the_only_visible_one(monkeypatch, visible, choice,
         show_only("tpu")
 
 
+@pytest.mark.parametrize(("choice", "left"), [("cuda:1", "5"), ("cpu", "-1"), ("cuda:2", "-1")])
+def test_rocms_own_variable_is_narrowed_too(monkeypatch, choice, left):
+    monkeypatch.setattr(os, "environ", {"HIP_VISIBLE_DEVICES": "3,5"})
+    show_only(choice)
+    assert os.environ["HIP_VISIBLE_DEVICES"] == left
+
+
 def test_a_timed_run_waits_for_its_turn_and_says_for_whom(tmp_path):
     events = queue.Queue()
 
