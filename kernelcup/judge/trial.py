@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from kernelcup import stats
 from kernelcup.errors import ProblemError
 from kernelcup.judge.calibration import Calibration, GpuCalibration
@@ -194,6 +196,9 @@ class Trial:
             verdict = self.reference.check(data, call.output)
         except ProblemError:
             raise
+        except (torch.OutOfMemoryError, MemoryError) as error:
+            message = f"out of memory: no room is left for the checker ({explain(error)})"
+            raise Failure(Status.ERROR, message) from None
         except Exception as error:
             message = f"the checker could not read the output: {explain(error)}"
             raise Failure(Status.WRONG, message) from None

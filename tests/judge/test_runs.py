@@ -221,3 +221,17 @@ def test_seeds_depend_on_run_kind_case_and_call():
     others = [(2, *base[1:]), (1, "sweep", *base[2:]), (1, "test", {"n": 2}, 0), (*base[:3], 1)]
     assert len({seeds.call_seed(*arguments, 31) for arguments in [base, base, *others]}) == 5
     assert {seeds.call_seed(1, "test", {}, call, 2) for call in range(99)} == {0, 1, 2, 3}
+
+
+def test_a_checker_that_runs_out_of_memory_calls_no_answer_wrong(judge_all, make_problem):
+    reference = """
+import torch
+def generate_input(n, seed):
+    return torch.ones(n)
+def check_implementation(data, output):
+    raise torch.OutOfMemoryError("tried to allocate 2 GiB")
+"""
+    problem = load_problem(make_problem("tests: [{n: 1}]\nbenchmarks: [{n: 1}]", reference))
+    (result,) = judge_all({"a": Submission("a.py", "custom_kernel = abs")}, problem).values()
+    assert result.status == "error"
+    assert "no room is left for the checker" in result.message
