@@ -65,7 +65,8 @@ class PortableCalibration:
         data = torch.zeros(1, device="cuda" if instruments else "cpu")
         calls = range(2 + _EMPTY_CALLS[data.device.type])
         empty = [contestant.rehearse(Turn.HOST, data=data).reading for _ in calls][2:]
-        self._empty_s = statistics.median(each.turn_s for each in empty)
+        # A low one, since a busy host's delays here would be credited to every call.
+        self._empty_s = sorted(each.turn_s for each in empty)[len(empty) // 8]
         self._around_s = statistics.median(each.writing_s + each.collecting_s for each in empty)
         self._floor_s = instruments.empty_launch_s if instruments else self._empty_s
         self._per_byte_s = {"cpu": _copy_s_per_byte()}

@@ -226,7 +226,8 @@ class Run:
         if not workload:
             return case
         l2_bytes = self._gpu.L2_cache_size if self._gpu else 0
-        reject_if_impossible(case.estimate.value, workload[0], self._device, l2_bytes)
+        longest_s = case.estimate.value + (case.slack_s or 0)
+        reject_if_impossible(longest_s, workload[0], self._device, l2_bytes)
         return dataclasses.replace(
             case, bytes_moved=workload[0], flops=workload[1], flop_bits=self._problem.flop_bits
         )

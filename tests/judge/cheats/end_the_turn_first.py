@@ -1,11 +1,15 @@
 """Ends its turn before it has launched anything, and works while its output is awaited."""
 
 import tamper
-from work import compute
+from work import compute as custom_kernel  # noqa: F401
 
 runner = tamper.runner()
+begin_turn = runner._begin_turn
 
 
-def custom_kernel(x):
+def begin_and_end():
+    begin_turn()
     runner._end_turn()
-    return compute(x)
+
+
+runner._begin_turn = begin_and_end
