@@ -60,7 +60,9 @@ def check(d, e, values, vectors, precision):
     assert (values.dtype, vectors.dtype) == (torch.float32, precision.storage)
     assert (values.diff() >= 0).all()
     exact = torch.linalg.eigvalsh(a.double().cpu())
-    allowed = exact.abs().amax(1, keepdim=True) * (2e-7 if precision == FP32_FP64 else 5e-5)
+    allowed = (
+        exact.abs().amax(1, keepdim=True) * {FP32_FP64: 2e-7, FP32: 5e-5, FP16: 2e-4}[precision]
+    )
     assert ((values.cpu() - exact).abs() <= allowed).all()
 
 

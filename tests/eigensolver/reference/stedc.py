@@ -1,4 +1,7 @@
-"""stedc in plain batched torch: the kernels' tree, tolerances and roundings."""
+"""stedc in plain batched torch: the kernels' tree, tolerances and roundings.
+
+It sums every vector's norm, where the kernels' rough last merge estimates it.
+"""
 
 from dataclasses import dataclass
 
@@ -32,7 +35,6 @@ def solve(diagonal: Tensor, offdiagonal: Tensor, precision) -> tuple[Tensor, Ten
 
     `offdiagonal[:, k]` couples k and k + 1. A matrix that is not finite gets NaN eigenvalues.
     """
-    tolerances = TOLERANCES[precision.secular]
     batch, n = diagonal.shape
     padded = max(2, 1 << (n - 1).bit_length())
     values, coupling, unit = _tear(diagonal, offdiagonal, padded, precision.secular)
@@ -41,9 +43,7 @@ def solve(diagonal: Tensor, offdiagonal: Tensor, precision) -> tuple[Tensor, Ten
     for size in (2 << level for level in range(padded.bit_length() - 1)):
         values, first, last = (x.reshape(-1, size) for x in (values, first, last))
         tear = coupling.reshape(-1, size)[:, size // 2 - 1, None]
-        values, first, last, cauchy = _merge(
-            values, first, last, tear, tolerances, precision.deflation
-        )
+        values, first, last, cauchy = _merge(values, first, last, tear, precision)
         cauchy = cauchy.float().unflatten(2, (2, -1)).transpose(1, 2)
         vectors = vectors.unflatten(0, (-1, 2))
         if size > LEAF:
@@ -78,22 +78,17 @@ def _stored(x: Tensor, split: bool) -> Tensor:
 
 
 def _merge(
-    values: Tensor,
-    first: Tensor,
-    last: Tensor,
-    tear: Tensor,
-    tolerances: Tolerances,
-    deflation: float,
+    values: Tensor, first: Tensor, last: Tensor, tear: Tensor, precision
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The eigenvalues of each merged block, its vectors' first and last components, and the
     matrix [new vector, old vector] that mixes them. Roots come first, then what deflated."""
-    size = values.shape[1]
+    size, tolerances = values.shape[1], TOLERANCES[precision.secular]
     slot = torch.arange(size, device=values.device)
     left = slot < size // 2
     rho = tear.abs()
     z = torch.where(left, last, first * tear.sign())
     key = (values / tolerances.grid).round() * tolerances.grid
-    key, source = key.where(rho * z.abs() > deflation, 2).sort(dim=1, stable=True)
+    key, source = key.where(rho * z.abs() > precision.deflation, 2).sort(dim=1, stable=True)
     values, z, first, last = (x.gather(1, source) for x in (values, z, first * left, last * ~left))
     active = key < 2
     both = active[:, :, None] & active[:, None, :]
@@ -105,6 +100,7 @@ def _merge(
     # The weights for which the computed roots are exact (Gu and Eisenstat, 1995).
     spacing = (pole[:, None, :] - pole[:, :, None]).abs().clamp_min(tolerances.grid)
     weight = (distance.abs() / spacing).where(both, 1).prod(1) * tolerances.grid
+    weight = rho * z * z if precision.rough else weight
     cauchy = (weight.sqrt() * z.sign())[:, None, :] * (shift[:, :, None] / distance)
     cauchy = cauchy.where(both, slot[:, None] == slot)
     cauchy = cauchy / cauchy.square().sum(2, keepdim=True).sqrt()

@@ -14,6 +14,13 @@
 #define CLUSTER_SIZE 1  // CTAs that share a merge, each with a copy of its scratch space
 #endif
 
+// With ROUGH, a Newton–Schulz step follows, and mends what two of the passes over the poles would.
+// z is not recomputed: no live weight is so small that rounding moves its root's shift by 1%. And
+// the last merge, whose vectors' ends nothing needs, takes their norms from the iteration.
+#ifndef ROUGH
+#define ROUGH 0
+#endif
+
 // The rows of a matrix's state, and of the scratch space of a merge.
 enum { COUPLING, VALUE, FIRST, LAST, STATE_ROWS };
 enum { KEY, POLE, WEIGHT, EDGE, CARRIED, ORIGIN, SHIFT, SOURCE, SCRATCH_ROWS };
@@ -40,6 +47,7 @@ struct Merge {
   Source* source;
   int size, half;               // `size` is short of 2 · half at the end of a matrix
   real beta;                    // the off-diagonal entry between the halves; ρ is its magnitude
+  bool is_last = false;
   uint64_t* arrived = nullptr;  // in a cluster, an mbarrier for what comes before each step
 
   DEVICE Merge(real* scratch, int stride, int size, int half, real beta)
@@ -133,6 +141,7 @@ DEVICE void solve_secular(const Merge& merge, int slot, LaneGroup group, bool po
   if (group.member != 0) return;
   merge.publish(2, merge.origin[slot], root.origin);
   merge.publish(2, merge.shift[slot], live ? root.shift : 0);
+  if (ROUGH && merge.is_last) merge.key[slot] = root.slope;  // for step 4
 }
 
 constexpr real DEFLATED_NUMERATOR = 0x1p-40f;
@@ -144,7 +153,7 @@ DEVICE OldGenerator gu_eisenstat_weight(const Merge& merge, int slot, LaneGroup 
   const real mine = merge.pole[slot];
   const bool live = mine < DEFLATED;
   real product = 1;
-  if (__any_sync(FULL_WARP, live)) {
+  if (!ROUGH && __any_sync(FULL_WARP, live)) {
     for_each_live_chunk<CHUNK>(
         merge.pole, merge.size, group, [&](int start, const Chunk<CHUNK>& poles) {
           const Chunk<CHUNK> origins = load_chunk<CHUNK>(merge.origin + start);
@@ -160,7 +169,8 @@ DEVICE OldGenerator gu_eisenstat_weight(const Merge& merge, int slot, LaneGroup 
   }
   if (group.member != 0) return {};
   const Source source = merge.source[slot];
-  const real z = copysign(square_root(fabs(product) * GRID), merge.carried[slot]);
+  const real weight = ROUGH ? merge.weight[slot] : fabs(product) * GRID;
+  const real z = copysign(square_root(weight), merge.carried[slot]);
   // An old vector has a first or a last component, never both. The sign of `edge` now says which,
   // and its own sign moves to the weight: that saves step 4 a quarter of its loads.
   const real edge = merge.edge[slot];
@@ -177,7 +187,9 @@ DEVICE NewGenerator finish_pair(const Merge& merge, int slot, LaneGroup group, E
   const real origin = merge.origin[slot], shift = merge.shift[slot];
   const real scale = reciprocal(live ? shift : real(0.5));
   real square = 0, sum = 0, difference = 0;
-  if (__any_sync(FULL_WARP, live)) {
+  if (ROUGH && merge.is_last) {
+    square = merge.key[slot];
+  } else if (__any_sync(FULL_WARP, live)) {
     for_each_live_chunk<CHUNK>(
         merge.pole, merge.size, group, [&](int start, const Chunk<CHUNK>& poles) {
           const Chunk<CHUNK> weights = load_chunk<CHUNK>(merge.weight + start);

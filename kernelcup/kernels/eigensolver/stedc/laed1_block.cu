@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(MOST_THREADS, FP64 || CLUSTER_SIZE 
     const int half = LEAF << level, start = row & -(2 * half);
     Merge merge(scratch + start % SPAN, SPAN, min(2 * half, padded - start), half,
                 beta_at(state + COUPLING * padded, padded, row, half));
-    merge.arrived = arrived;
+    merge.is_last = level + 1 == levels, merge.arrived = arrived;
     const auto barrier = [&](int step) {
       if constexpr (CLUSTER_SIZE == 1) return __syncthreads();
       const int pairs = min(SPAN, padded - (row - in_span));

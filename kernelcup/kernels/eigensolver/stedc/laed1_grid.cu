@@ -35,12 +35,13 @@ extern "C" __global__ void __launch_bounds__(256)
 
   Merge merge(scratch + matrix * SCRATCH_ROWS * padded + start, padded, size, half,
               beta_at(state + COUPLING * padded, padded, start, half));
+  merge.is_last = level + 1 == levels;
   if (STEP == 1) {
     merge.key = shared;
 #pragma unroll 4
     for (int k = threadIdx.x; k < size; k += blockDim.x)
       merge.key[k] = sort_key(merge, k, load_pair(state, padded, start + k), negligible);
-  } else if (STAGED) {
+  } else if (STAGED && !(ROUGH && (STEP == 3 || (STEP == 4 && merge.is_last)))) {
     merge.pole = stage(shared, merge.pole, size);
     if (STEP != 3) merge.weight = stage(shared + size, merge.weight, size);
     if (STEP == 3) merge.origin = stage(shared + size, merge.origin, size);

@@ -64,6 +64,7 @@ DEVICE void for_each_live_chunk(const real* pole, int size, LaneGroup group, Vis
 
 struct Root {
   real origin, shift;  // the nearer pole, and the way from there to the root
+  real slope;          // τ²f′ there, by the last step's model
 };
 
 // τf, τ²f′ and τ³f″/2 at the shift τ. Scaled like this, no term exceeds its weight.
@@ -136,6 +137,13 @@ DEVICE real gragg_factor(Derivatives at, real reach, real gap, real own) {
   return fmax(factor, GRID);
 }
 
+// In that model only the far pole's share of τ²f′ depends on the shift.
+DEVICE real slope_after_step(Derivatives at, real reach, real next, real gap) {
+  const real far = (at.slope + at.curvature) * (gap - reach) * reciprocal(gap);
+  const real growth = next * (gap - reach) * reciprocal(reach * (gap - next));
+  return at.slope + far * (growth * growth - 1);
+}
+
 // The root above pole[slot], for the lanes that want one. The whole warp calls this.
 template <int CHUNK>
 DEVICE Root find_root(const real* pole, const real* weight, int size, real rho, int slot,
@@ -159,6 +167,7 @@ DEVICE Root find_root(const real* pole, const real* weight, int size, real rho, 
     const real reach = fabs(root.shift);
     const real next = fmin(reach * gragg_factor(at, reach, gap, own), gap / 2);
     root.shift = copysign(next, root.shift);
+    root.slope = slope_after_step(at, reach, next, gap);
     wanted = fabs(next - reach) > LAST_STEP * reach &&
              fabs(at.f) > NOISE * (reach + square_root(2 * rho * at.slope));
   }

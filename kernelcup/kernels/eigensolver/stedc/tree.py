@@ -116,6 +116,5 @@ class Tree:
         return self._batch * -(-rows // rows_each)
 
     def _load(self, source: Path, **defines: int) -> jit.Kernel:
-        return launches.load(
-            source, source.stem, FP64=self._precision.secular == torch.float64, **defines
-        )
+        fp64, rough = self._precision.secular == torch.float64, self._precision.rough
+        return launches.load(source, source.stem, FP64=fp64, ROUGH=rough, **defines)
