@@ -61,6 +61,24 @@ DEVICE void store_generic(uint32_t* target, uint32_t value) {
   asm volatile("st.relaxed.gpu.b32 [%0], %1;" ::"l"(target), "r"(value) : "memory");
 }
 
+// Polls the block's own shared memory. Each word is indivisible.
+DEVICE uint32_t poll_shared(const uint32_t* source) {
+  return *static_cast<const volatile uint32_t*>(source);
+}
+
+DEVICE uint4 poll_shared(const uint4* source) {
+  uint4 w;
+  asm volatile("ld.volatile.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
+               : "r"(shared_address(source))
+               : "memory");
+  return w;
+}
+
+DEVICE void post_shared(uint32_t* target, uint32_t value) {
+  *static_cast<volatile uint32_t*>(target) = value;
+}
+
 DEVICE uint32_t load_acquire(const uint32_t* source) {
   uint32_t value;
   asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(source) : "memory");

@@ -18,7 +18,7 @@ from kernelcup.kernels.eigensolver.occupancy import largest_cluster_for_each
 
 BAND = 32
 _PASS_GROUPS, _PRODUCT_BYTES = 4, 16384  # layout.cuh
-_MAX_POSITIONS, _LINK_WORDS = 8, 720  # chase.cu
+_MAX_POSITIONS, _RELAYS, _LINK_WORDS = 8, 3, 640  # chase.cu
 _WARPS, _ROWS, _STAGES = 8, 128, 6  # apply_blocks.cu
 _CLUSTER_SIZES = (2, 4, 8, 16)
 
@@ -32,6 +32,10 @@ class _Plan(NamedTuple):
     @property
     def ctas(self) -> int:
         return self.cluster * self.clusters
+
+    @property
+    def threads(self) -> int:
+        return 32 * (2 * self.positions + _RELAYS * (self.clusters > 1))
 
 
 def supports(n: int) -> bool:
@@ -52,7 +56,7 @@ class Reduction:
         self._plan = plan = _plan(batch, tiles, gpu)
         if n % BAND or not plan.matrices:
             raise ValueError(f"{gpu} cannot chase a band of order {n}")
-        self.diagonal, self.offdiagonal = band.new_empty(2, batch, n)
+        self.diagonal, self.offdiagonal = band.new_empty(2, batch, n + 1)[:, :, :n]
         # Each launch of the back-transform takes as many passes as fill the idle SMs.
         self._slabs, passes = batch * -(-n // _ROWS), -(-tiles // _PASS_GROUPS)
         idle = gpu.sm_count - plan.matrices * plan.ctas
@@ -72,9 +76,9 @@ class Reduction:
         for first in range(0, batch, plan.matrices):
             _chase(plan.cluster).launch(
                 (plan.ctas, min(plan.matrices, batch - first)),
-                64 * plan.positions,
+                plan.threads,
                 *(self._band, self.diagonal, self.offdiagonal, self._reflectors),
-                *(self._progress, self._links, n, first),
+                *(self._progress, self._links, n, first, plan.positions),
                 shared=jit.current_gpu().arch.shared_per_block,  # Other work would slow its SMs.
                 cluster=plan.cluster,
                 cooperative=plan.clusters > 1,
@@ -119,11 +123,11 @@ def _plan(batch: int, tiles: int, gpu: Gpu) -> _Plan:
         cluster *= 2
     clusters = -(-tiles // (cluster * _MAX_POSITIONS))
     positions = -(-tiles // (cluster * clusters))
+    plan, shared = _Plan(positions, cluster, clusters, batch), gpu.arch.shared_per_block
     if clusters == 1:
-        return _Plan(positions, cluster, 1, batch)
-    shared = gpu.arch.shared_per_block
-    resident = _chase(cluster).resident_blocks(64 * positions, shared=shared, cluster=cluster)
-    return _Plan(positions, cluster, clusters, min(batch, resident // (cluster * clusters)))
+        return plan
+    resident = _chase(cluster).resident_blocks(plan.threads, shared=shared, cluster=cluster)
+    return plan._replace(matrices=min(batch, resident // plan.ctas))
 
 
 def _current_stream(x: Tensor) -> int | None:

@@ -1,40 +1,68 @@
-// How the warps of the chase pass vectors to each other: a word a lane, whose last bit is a phase
-// bit. So a message needs no flag and no fence, at the price of one more rounding.
+// How the warps of the chase pass vectors to each other. The last bit of each word is a phase bit,
+// so a message needs no flag and no fence, at the price of one more rounding.
 #pragma once
 #include "coherent.cuh"
 #include "layout.cuh"
 
-// Even and odd sweeps have a slot each. It starts as zeros, and the words past BAND stay so.
-struct alignas(16) Mailbox {
-  uint32_t slots[2][BAND + 4];
+// The mailboxes of position k, as offsets in words. Even and odd sweeps have a slot of BAND each.
+enum {
+  RIGHT = 0,             // the reflector of position k − 1, for the bulge
+  REFLECTOR = 2 * BAND,  // its own, for the diagonal block
+  COLUMN = 4 * BAND,     // the bulge's last column, from the diagonal block
+  CORNER = 6 * BAND,     // in word 0, the bulge's last entry, from position k + 1
+  ROW = 8 * BAND,        // the diagonal block's last row, from position k + 1
+  MAIL_WORDS = 10 * BAND,
 };
 
-// What the warps of position k receive.
-struct Mailboxes {
-  Mailbox right;      // the reflector of position k − 1, for the bulge
-  Mailbox reflector;  // its own, for the diagonal block
-  Mailbox column;     // its diagonal block's first column, for the bulge
-  Mailbox corner;     // in word 0, the bulge's first entry at position k + 1
-  Mailbox row;        // the rest of that bulge's first row, and then the next diagonal entry
+// The sweep that a message is for. Memory starts as zeros, so the first two have phase 1.
+struct Turn {
+  int slot;
+  uint32_t phase;
+
+  DEVICE Turn next() const { return {slot ^ 1, phase ^ slot}; }
+  DEVICE uint32_t stamped(float value) const { return __float_as_uint(value) & ~1u | phase; }
 };
 
-DEVICE uint32_t phase(int sweep) { return (sweep + 2) >> 1 & 1; }
-DEVICE uint32_t stamped(float value, int sweep) {
-  return __float_as_uint(value) & ~1u | phase(sweep);
+constexpr Turn FIRST_TURN{0, 1};
+
+// `word` is in slot 0, of this block or another, or in global memory.
+DEVICE void send(float* word, Turn turn, float value) {
+  store_generic(reinterpret_cast<uint32_t*>(word + turn.slot * BAND), turn.stamped(value));
 }
 
-// One word of a mailbox, or with null, of none.
-struct Address {
-  uint32_t* word;
+DEVICE void send_locally(float* word, Turn turn, float value) {
+  post_shared(reinterpret_cast<uint32_t*>(word + turn.slot * BAND), turn.stamped(value));
+}
 
-  DEVICE uint32_t* at(int sweep) const { return word + (sweep & 1) * (BAND + 4); }
-  DEVICE uint32_t poll(int sweep) const { return load_generic(at(sweep)); }
-  DEVICE void send(int sweep, float value) const { store_generic(at(sweep), stamped(value, sweep)); }
-};
+// These return an odd number if any word is not there yet.
+DEVICE uint32_t poll(float& value, const float* word, Turn turn) {
+  const uint32_t bits = poll_shared(reinterpret_cast<const uint32_t*>(word + turn.slot * BAND));
+  value = __uint_as_float(bits);
+  return bits ^ turn.phase;
+}
 
-DEVICE Address word_of(Mailbox& mailbox, int index) { return {&mailbox.slots[0][index]}; }
-DEVICE bool is_late(uint32_t word, int sweep) { return (word ^ phase(sweep)) & 1; }
+template <int COUNT>
+DEVICE uint32_t poll(float (&values)[COUNT], const float* words, Turn turn) {
+  uint32_t late = 0;
+#pragma unroll
+  for (int i = 0; i < COUNT; i += 4) {
+    const Words<uint4> four{poll_shared(reinterpret_cast<const uint4*>(words + turn.slot * BAND + i))};
+#pragma unroll
+    for (int j = 0; j < 4; ++j) {
+      values[i + j] = __uint_as_float(four.word[j]);
+      late |= four.word[j] ^ turn.phase;
+    }
+  }
+  return late;
+}
 
-DEVICE float* contents(Mailbox& mailbox, int sweep) {
-  return reinterpret_cast<float*>(mailbox.slots[sweep & 1]);
+// Passes `count` messages on from global to shared memory, a word a lane.
+DEVICE void relay(const float* source, float* target, int count) {
+  Turn turn = FIRST_TURN;
+  for (int i = 0; i < count; ++i, turn = turn.next()) {
+    float value;
+    do value = load_relaxed(source + turn.slot * BAND);
+    while (__any_sync(FULL_WARP, (__float_as_uint(value) ^ turn.phase) & 1));
+    send_locally(target, turn, value);
+  }
 }
