@@ -52,20 +52,27 @@ def test_the_tridiagonal_matrix_is_similar_to_the_band(kernel_device, batch, n):
 
 
 def test_bands_with_little_to_chase(kernel_device):
-    band = random_band(6, 64)
+    band = random_band(5, 64)
     band[0] = 0
     band[1, :, 1:] = 0
     band[2, :, 2:] = 0
     band[3, :, 1:] *= 1e-16
     band[4] *= torch.logspace(0, -30, 64)[:, None]
-    band[5, 40:] = 0
-    band[5, :40] = random_band(1, 40)
     band = band.to(kernel_device)
+    assert_similar(band, *reduced(band))
+
+
+@pytest.mark.parametrize("n", [128, 100])
+def test_padding_stays_apart_when_zero_is_far_from_the_spectrum(kernel_device, n):
+    band = random_band(3, n)
+    band[:, :, 0] += 1000
+    band *= torch.tensor([2.0**-30, 1, 2.0**19])[:, None, None]
+    band = torch.nn.functional.pad(band, (0, 0, 0, 128 - n)).to(kernel_device)
     reduction, q = reduced(band)
     assert_similar(band, reduction, q)
-    assert not reduction.diagonal[5, 40:].any()
-    assert not reduction.offdiagonal[5, 39:].any()
-    assert not q[5, 40:, :40].any()
+    assert not reduction.diagonal[:, n:].any()
+    assert not reduction.offdiagonal[:, n - 1 :].any()
+    assert not q[:, n:, :n].any()
 
 
 def test_a_band_that_is_not_finite_ends_and_spoils_only_itself(kernel_device):

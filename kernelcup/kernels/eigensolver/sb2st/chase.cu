@@ -129,8 +129,9 @@ DEVICE void load_block(Tile& tile, Lane lane, const float* band, int n, int top,
       tile[i][j] = entry_of_band(band, n, top + lane.first_row() + i, left + lane.first_column() + j);
 }
 
-// The phase bit makes a subnormal of a zero.
-DEVICE float flushed(float value) { return fabsf(value) < NEGLIGIBLE * NEGLIGIBLE ? 0.f : value; }
+// Rounds to zero what is under 10⁻³⁰. The phase bit makes a subnormal of a zero, and if that got into
+// a reflector, the sweeps would let it grow, as Lanczos steps do, until the padding had moved inside.
+DEVICE float flushed(float value) { return (value + 0x1p-75f) - 0x1p-75f; }
 
 // H·x = beta·e₀ for v = scale·(x − beta·e₀).
 struct Reflector {
@@ -203,11 +204,14 @@ struct BulgeWarp {
     float sums[9], corner;
     late = poll(corner, own.whole + CORNER, turn);
     tail_square += __shfl_xor_sync(FULL_WARP, tail_square, 16);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) x[i] = flushed(x[i]);
     const float x_entry = entry_of(x, lane);
     while (__any_sync(FULL_WARP, late & has_below)) late = poll(corner, own.whole + CORNER, turn);
 
-    const float y_last = corner * u_last, x_last = corner * (-u_last * u_first);
-    const Reflector h(alpha, tail_square + x_last * x_last);
+    const float y_last = corner * u_last, last = corner * (-u_last * u_first);
+    const Reflector h(alpha, tail_square + last * last);
+    const float x_last = flushed(last);
     if (has_above && lane.index == 0) send(up, turn.next(), h.beta);
     float share[8];
 #pragma unroll
