@@ -11,15 +11,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kernelcup.kernels import jit
+from kernelcup.kernels import jit, tensor_map
 from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.eigensolver import clear
 from kernelcup.kernels.eigensolver.occupancy import largest_cluster_for_each
 
 BAND = 32
-_PASS_GROUPS, _PRODUCT_BYTES = 4, 16384  # layout.cuh
+_PASS_GROUPS, _PRODUCT_SHAPE, _PRODUCT_BYTES = 4, (128, 64), 16384  # layout.cuh
 _MAX_POSITIONS, _RELAYS, _LINK_WORDS = 8, 3, 640  # chase.cu
-_WARPS, _ROWS, _STAGES = 8, 128, 6  # apply_blocks.cu
+_THREADS, _ROWS, _STAGES = 320, 128, 6  # apply_blocks.cu
 _CLUSTER_SIZES = (2, 4, 8, 16)
 
 
@@ -46,7 +46,7 @@ def supports(n: int) -> bool:
 class Reduction:
     """Qᵀ·A·Q = T for contiguous fp32 `band` [batch, n, BAND + 1], with A[j + k, j] at [:, j, k].
 
-    n is a multiple of BAND, and A's norm is zero or from 2⁻²⁰ to 2⁴⁰. Rows of zeros at the end stay
+    n is a multiple of BAND, and A's norm is zero or from 2⁻²⁰ to 2³⁰. Rows of zeros at the end stay
     apart from the others. All memory is allocated here, and `run` starts the chase.
     """
 
@@ -61,13 +61,13 @@ class Reduction:
         self._slabs, passes = batch * -(-n // _ROWS), -(-tiles // _PASS_GROUPS)
         idle = gpu.sm_count - plan.matrices * plan.ctas
         self._groups = min(tiles, _PASS_GROUPS * max(1, idle // self._slabs))
-        words = batch * plan.clusters * _LINK_WORDS, passes, passes * (1 + self._slabs * _WARPS)
+        words = batch * plan.clusters * _LINK_WORDS, passes, passes * (1 + self._slabs)
         self._links, self._progress, self._counters = clear.zeros(band, sum(words)).split(words)
         self._reflectors = self._products = None
         if vectors:
             self._reflectors = band.new_empty(batch, self._blocks(tiles), BAND, BAND)
-            shape = batch, self._blocks(self._groups), _PRODUCT_BYTES
-            self._products = band.new_empty(shape, dtype=torch.uint8)
+            shape = batch * self._blocks(self._groups), *_PRODUCT_SHAPE
+            self._products = band.new_empty(shape, dtype=torch.float16)
 
     def run(self) -> None:
         """Fills `diagonal` and `offdiagonal`, [batch, n], whose entry k couples k and k + 1."""
@@ -92,20 +92,23 @@ class Reduction:
         """
         if self._products is None:
             raise ValueError("this reduction keeps no vectors")
-        (batch, n, _), tiles, stride = x.shape, self._tiles, self._products.shape[1]
+        (batch, n, _), tiles, stride = x.shape, self._tiles, self._blocks(self._groups)
+        products = tensor_map.describe(self._products, (1, *_PRODUCT_SHAPE))
         for first in range(0, tiles, self._groups):
             groups = min(self._groups, tiles - first)
             passes, before = -(-groups // _PASS_GROUPS), first // _PASS_GROUPS
             if _current_stream(x) != self._stream:
                 for i in range(before, before + passes):
                     jit.wait_for_count(self._progress[i], batch * (tiles - i * _PASS_GROUPS))
-            arguments = self._reflectors, self._products, tiles, first, stride
-            _load("form_blocks").launch((tiles - first, groups, batch), 2 * BAND, *arguments)
-            counters = self._counters[before * (1 + self._slabs * _WARPS) :]
+            arguments = self._reflectors, products, tiles, first, stride
+            _load("form_blocks").launch(
+                (tiles - first, groups, batch), 2 * BAND, *arguments, shared=_PRODUCT_BYTES + 1024
+            )
+            counters = self._counters[before * (1 + self._slabs) :]
             _load("apply_blocks").launch(
                 self._slabs * passes,
-                32 * (_WARPS + 1),
-                *(x, self._products, counters, batch, n, first, stride),
+                _THREADS,
+                *(x, products, counters, batch, n, first, stride),
                 shared=_STAGES * _PRODUCT_BYTES + 1024,
             )
         _load("normalize_columns").launch((tiles, batch), 1024, x, n)

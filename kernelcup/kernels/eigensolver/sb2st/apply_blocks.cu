@@ -6,15 +6,17 @@
 //
 //   grid      batch · ⌈n / ROWS⌉ · passes
 //   x         [batch, n, n]
-//   products  [batch, stride], from form_blocks.cu
-//   counters  zeros: a ticket, and for each warp of the grid the number of tiles that it has stored
+//   products  from form_blocks.cu
+//   counters  zeros: a ticket, and for each CTA the number of tiles that it has stored
 #include "../ormtr/split.cuh"
 #include "coherent.cuh"
 #include "layout.cuh"
+#include "tma.cuh"
+#include "warp.cuh"
 #include "wgmma_f16.cuh"
 
-constexpr int WARPS = 8, ROWS = 16 * WARPS;  // One more warp fetches the products.
-constexpr int STAGES = 6, HALF_BYTES = sizeof(Product) / 2;
+constexpr int WARPS = 8, ROWS = 16 * WARPS;  // Two more warps fetch products and pass on counts.
+constexpr int STAGES = 6;
 
 // A warp's 16 rows of a tile.
 typedef Split SplitTile[2];
@@ -58,39 +60,42 @@ struct Ring {
   uint64_t *full, *empty;
   int stage = 0, parity = 0;
 
-  DEVICE uint8_t* data() const { return stages + stage * sizeof(Product); }
+  DEVICE uint8_t* data() const { return stages + stage * PRODUCT_BYTES; }
   DEVICE void advance() {
     if (++stage == STAGES) stage = 0, parity ^= 1;
   }
 };
 
 // At step t, the pass's group i has its product at position `steps` − 1 − t, from step i on.
-DEVICE void fetch(Ring ring, const Product* products, int steps) {
-  constexpr int IN_FLIGHT = 2;
-  const int lane = threadIdx.x % 32;
-  Ring landed = ring;
-  int count = 0;
-  const auto announce = [&] {
-    fence_proxy_async();
-    mbarrier_arrive(landed.full + landed.stage);
-    landed.advance();
-  };
+DEVICE void fetch(Ring ring, const TensorMap& products, int first, int steps) {
   for (int t = 0; t < steps; ++t)
-    for (int i = 0; i <= min(t, PASS_GROUPS - 1); ++i, ++count, ring.advance()) {
-      if (count >= STAGES) mbarrier_wait(ring.empty + ring.stage, ring.parity ^ 1);
-      const Product& product = products[blocks_before(i, steps) + steps - 1 - t];
-#pragma unroll
-      for (int j = 0; j < 32; ++j) {
-        const int half = j / 16, chunk = j / 2 % 8, row = j % 2 * 32 + lane;
-        cp_async16(ring.data() + half * HALF_BYTES + row * 128 + (chunk ^ lane % 8) * 16,
-                   &product.chunks[half][chunk][row]);
-      }
-      cp_async_commit();
-      cp_async_wait<IN_FLIGHT>();
-      if (count >= IN_FLIGHT) announce();
+    for (int i = 0; i <= min(t, PASS_GROUPS - 1); ++i, ring.advance()) {
+      uint64_t* const full = ring.full + ring.stage;
+      mbarrier_wait(ring.empty + ring.stage, ring.parity ^ 1);
+      tma_begin_loads(full, PRODUCT_BYTES);
+      tma_load(ring.data(), products, {first + blocks_before(i, steps) + steps - 1 - t, 0, 0}, full);
+      tma_end_loads(full);
     }
-  cp_async_wait();
-  for (int i = 0; i < min(count, IN_FLIGHT); ++i) announce();
+}
+
+// Numbers of tiles, from the last one on.
+struct Counts {
+  uint32_t ready;          // that the previous pass has stored
+  uint32_t stored[WARPS];  // that each warp has
+};
+
+// Passes counts between CTAs, since the fences would hold up the products.
+DEVICE void pass_counts(Counts& counts, const uint32_t* previous, uint32_t* own, int steps) {
+  const int lane = threadIdx.x % 32;
+  for (uint32_t ready = 0, stored = 0; stored < steps;) {
+    const uint32_t now_ready = warp_min(previous ? load_relaxed(previous) : steps);
+    const uint32_t now_stored = warp_min(poll_shared(counts.stored + lane % WARPS));
+    if (now_ready == ready && now_stored == stored) continue;
+    ready = now_ready, stored = now_stored;
+    fence_gpu();
+    __syncwarp();
+    if (lane == 0) post_shared(&counts.ready, ready), store_relaxed(own, stored);
+  }
 }
 
 // Starts sums = [left right]·product. The small terms go first, since the sums are truncated.
@@ -111,16 +116,20 @@ DEVICE void start_product(float (&sums)[32], const SplitTile& left, const SplitT
   wgmma_commit();
 }
 
-extern "C" __global__ void __launch_bounds__(32 * (WARPS + 1), 1)
-    apply_blocks(float* x, const Product* products, uint32_t* counters, int batch, int n,
-                 int first_group, int stride) {
+extern "C" __global__ void __launch_bounds__(32 * (WARPS + 2), 1)
+    apply_blocks(float* x, const __grid_constant__ TensorMap products, uint32_t* counters,
+                 int batch, int n, int first_group, int stride) {
   DYNAMIC_SHARED(shared);
   __shared__ uint64_t full[STAGES], empty[STAGES];
+  __shared__ Counts counts;
   __shared__ int shared_ticket;
   // A CTA waits only for one with a lower ticket, which is therefore running.
   if (threadIdx.x == 0) {
     shared_ticket = atomicAdd(counters, 1u);
-    for (int i = 0; i < STAGES; ++i) mbarrier_init(full + i, 32), mbarrier_init(empty + i, WARPS);
+    counts = {};
+    for (int i = 0; i < STAGES; ++i)
+      mbarrier_init(full + i, COPY_LANES), mbarrier_init(empty + i, WARPS);
+    mbarrier_init_fence();
   }
   __syncthreads();
   const int ticket = __shfl_sync(FULL_WARP, shared_ticket, 0), lane = threadIdx.x % 32;
@@ -131,23 +140,27 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + 1), 1)
   Ring ring{align_for_tiles(shared), full, empty};
   if (warp == WARPS) {
     const int skipped = blocks_before(group, tiles) - blocks_before(first_group, tiles);
-    fetch(ring, products + matrix * stride + skipped, steps);
+    if (lane < COPY_LANES) fetch(ring, products, matrix * stride + skipped, steps);
+    return;
+  }
+  if (warp == WARPS + 1) {
+    uint32_t* const own = counters + 1 + ticket;
+    pass_counts(counts, pass ? own - batch * slabs : nullptr, own, steps);
     return;
   }
 
   const int top = ticket % slabs * ROWS + warp * 16;
   const Rows rows{x + (matrix * n + top + lane / 4) * n + lane % 4 * 2, n, top < n};
-  uint32_t* const stored = counters + 1 + ticket * WARPS + warp;
-  Values next;
-  uint32_t ready = pass ? 0 : steps;
-  const auto load_next = [&](int t) {
-    while (ready <= t) ready = load_acquire(stored - batch * slabs * WARPS);
-    __syncwarp();
-    rows.load(next, tiles - 1 - t);
-  };
   const auto publish = [&](int count) {
+    __threadfence_block();
     __syncwarp();
-    if (lane == 0) store_release(stored, count);
+    if (lane == 0) post_shared(counts.stored + warp, count);
+  };
+  Values next;
+  const auto load_next = [&](int t) {
+    while (__any_sync(FULL_WARP, poll_shared(&counts.ready) <= t)) continue;
+    __threadfence_block();
+    rows.load(next, tiles - 1 - t);
   };
 
   SplitTile moving, carried[PASS_GROUPS] = {};
@@ -160,9 +173,8 @@ extern "C" __global__ void __launch_bounds__(32 * (WARPS + 1), 1)
       float sums[32];
       mbarrier_wait(ring.full + ring.stage, ring.parity);
       start_product(sums, moving, carried[i], ring.data());
-      // These wait for L2, so they go under the products.
       if (i == 0 && t > PASS_GROUPS) publish(t - PASS_GROUPS);
-      if (i == min(t, 1) && t + 1 < steps) load_next(t + 1);
+      if (i == 0 && t + 1 < steps) load_next(t + 1);
       wgmma_wait();
       pin_registers(sums);
       if (lane == 0) mbarrier_arrive(ring.empty + ring.stage);

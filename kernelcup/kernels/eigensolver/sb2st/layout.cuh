@@ -11,9 +11,6 @@ constexpr int PASS_GROUPS = 4;  // The back-transform takes this many groups at 
 DEVICE int blocks_before(int group, int tiles) { return group * tiles - group * (group - 1) / 2; }
 
 // The product of the block at position k of group g acts on columns of tiles g + k and g + k + 1.
+// It is stored in fp16, times SPLIT_SCALE, as a matrix of its high halves above its low ones.
 constexpr int WINDOW = 2 * BAND;
-
-// That product times SPLIT_SCALE, in fp16: [high, low][eight columns][row].
-struct Product {
-  uint4 chunks[2][WINDOW / 8][WINDOW];
-};
+constexpr int HALF_BYTES = WINDOW * WINDOW * 2, PRODUCT_BYTES = 2 * HALF_BYTES;
