@@ -25,10 +25,9 @@ def report(n: int) -> bool:
     a = torch.cat([*made, hard_batch(n).cuda(), against.cuda()])
     names = [*families, *HARD, *AGAINST_FP16]
 
-    values, vectors, measured = syevd.in_fp16(a)
+    values, vectors, measured, failed = syevd.in_fp16(a)
     residuals = errors(a, values, vectors)[0].tolist()
     unmeasured = max(units for i, units in enumerate(residuals) if i not in measured)
-    failed = [i for i, units in measured.items() if units > syevd.MEASURED_UNITS]
     redone = ", ".join(names[i] for i in failed) or "none"
     passed, message, _ = check_implementation(a, syevd.solve(a, "fast")[::-1])
     print(f"n = {n}, {len(a)} matrices: {message or 'all pass'}")

@@ -1,5 +1,7 @@
 """The involution path: right at any size and rank, and never trusted for another matrix."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -70,7 +72,7 @@ def test_only_batches_of_mostly_involutions_are_tried(kernel_device, batch, case
 
 
 @pytest.mark.parametrize("place", ["one eigenvalue", "one entry", "one row", "scale"])
-def test_right_however_near_to_an_involution(kernel_device, monkeypatch, place):
+def test_right_however_near_to_an_involution(kernel_device, place):
     a, last = of_ranks(N, [90])[0], torch.eye(N)[-1]
     direction = {
         "one eigenvalue": rotated(last.double()).float(),
@@ -78,23 +80,24 @@ def test_right_however_near_to_an_involution(kernel_device, monkeypatch, place):
         "one row": (last[:, None] + last) / N**0.5,
         "scale": a,
     }[place]
-    batch = (a + torch.logspace(-4.5, 0, 10)[:, None, None] * direction).to(kernel_device)
-    doubtful = len(solve_and_check(batch))
-    monkeypatch.setattr(involution, "MOST_MEASURED", 1)
-    assert 0 < len(solve_and_check(batch)) < doubtful < len(batch)
+    batch = (a + torch.logspace(-4, 0, 5)[:, None, None] * direction).to(kernel_device)
+    assert 0 < len(solve_and_check(batch)) < len(batch)
 
 
-def test_an_error_that_shows_most_in_the_reconstruction_is_flagged(kernel_device, monkeypatch):
-    a = of_ranks(N, [90]).to(kernel_device)
-    a[0, -1, -1] += 0.008
-    assert len(solve_and_check(a)) == 1
-    monkeypatch.setattr(involution, "RECONSTRUCTION_UNITS", 10**4)
-    assert len(solve_and_check(a)) == 0
+def test_small_residuals_that_point_one_way_are_doubtful(kernel_device):
+    """They add up in the reconstruction."""
+    sketches = 0.3 * torch.randn(4, 416, 32, generator=torch.Generator().manual_seed(0))
+    sketches[1, :80] = sketches[1, 0]
+    sketches[3, -1] *= 5
+    doubtful = torch.zeros(5, dtype=torch.int32, device=kernel_device)
+    source = Path(involution.__file__).with_name("list_doubtful.cu")
+    kernel = jit.load(source, "list_doubtful", PANELS=13, SHARED_BYTES=0)
+    kernel.launch(4, 64, sketches.half().to(kernel_device), doubtful)
+    assert doubtful[0] == 2 and sorted(doubtful[1:3].tolist()) == [1, 3]
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf, 1e30])
-def test_nan_and_overflow_are_passed_on(kernel_device, monkeypatch, poison):
-    monkeypatch.setattr(involution, "MOST_MEASURED", 1)
+def test_nan_and_overflow_are_passed_on(kernel_device, poison):
     a = of_ranks(N, [84, 85, 86]).to(kernel_device)
     a[1, 7, 3] = poison
     values, _ = involution.solve(a, lambda rest: (torch.zeros_like(rest[:, 0]), rest))

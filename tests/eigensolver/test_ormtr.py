@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import pad
 
-from kernelcup.kernels.eigensolver import ormtr
+from kernelcup.kernels.eigensolver import ormtr, sketch
 from tests.eigensolver.reference import ormtr as reference
 from tests.emulator import H100
 
@@ -93,6 +93,26 @@ def test_back_transform_is_accurate_and_orthogonal(kernel_device, n, dtype, erro
     for result in (oracle, q):
         assert column_error(result, exact) < error
         assert orthogonality(result) < units
+
+
+@pytest.mark.parametrize("kernel_device", [few_sms("random")], indirect=True)
+@pytest.mark.parametrize(
+    "n", [280, *(pytest.param(n, marks=pytest.mark.gpu) for n in (340, 410, 500, 530))]
+)
+def test_a_check_flags_the_matrix_with_one_wrong_eigenvalue(kernel_device, monkeypatch, n):
+    monkeypatch.setattr(sketch, "SEED", 1)
+    v, taus, z, exact = random_problem(n, FP16, kernel_device)
+    values = torch.linspace(-1, 1, n, device=kernel_device).repeat(3, 1)
+    a = (exact * values[:, None] @ exact.mT).float().contiguous()
+    # These are 0.5 and 1.7 times the limit.
+    errors = 0.03 * torch.linalg.matrix_norm(a, 1) / n**0.5
+    values[0, 7] += 0.5 * errors[0]
+    values[2, -1] += 1.7 * errors[2]
+    sketched, flags = sketch.allocate(a, a.new_ones(3)), a.new_zeros(3, dtype=torch.bool)
+    sketch.fill(sketched, a)
+    q = ormtr.apply(v, ormtr.larft(v, taus), z, check=sketch.check(sketched, values, 0.03, flags))
+    assert column_error(q, exact) < 1.5e-3
+    assert flags.tolist() == [False, False, True]
 
 
 @pytest.mark.parametrize("dtype", [FP16, FP32])

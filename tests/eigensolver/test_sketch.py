@@ -5,7 +5,8 @@ import torch
 from torch.nn.functional import pad
 
 from kernelcup.kernels.eigensolver import sketch
-from tests.eigensolver.hard_matrices import errors, lower_only
+from problems.eigh.reference import measure
+from tests.eigensolver.hard_matrices import lower_only
 
 ORDERS = [40, 101, 300, pytest.param(1030, marks=pytest.mark.gpu)]
 
@@ -24,9 +25,10 @@ def answers(n, device):
     values, q = torch.linalg.eigh(a)
     a, values = a * magnitudes[:, None, None], values * magnitudes[:, None]
     q[1, :, -1] += 0.01 * torch.randn(n, generator=generator)
-    values[2, 0] *= 1.1
+    a[2, -1] += 0.1 * magnitudes[2]  # This shows most in the reconstruction.
+    a[2, :, -1] = a[2, -1].clone()
     q[4, 3, 5] = torch.nan
-    rows = pad(q.mT, (0, -n % 32, 0, -n % 32), value=3.0).contiguous()
+    rows = pad(q.mT, (0, -n % 32, 0, -n % 32)).contiguous()
     scales = 1 / magnitudes.where(magnitudes > 0, 1)
     a, scales, values, rows = (x.to(device) for x in (a, scales, values, rows))
     sketched = sketch.allocate(a, scales)
@@ -40,7 +42,7 @@ def test_estimates_are_within_half_of_the_residual(kernel_device, n):
 
     def flagged(limit):
         flags = a.new_zeros(len(a), dtype=torch.bool)
-        sketch.flag_large_residuals(sketched, values, q, limit, flags)
+        sketch.flag_large_residuals(sketch.check(sketched, values, limit, flags), q)
         return flags.tolist()
 
     assert flagged(2e-3) == [False, True, True, False, True]
@@ -53,7 +55,17 @@ def test_estimates_are_within_half_of_the_residual(kernel_device, n):
 @pytest.mark.parametrize("n", ORDERS)
 def test_measurements_are_the_gates_own(kernel_device, n):
     sketched, a, values, q = answers(n, kernel_device)
-    expected = errors(a, values, q)[0] * n * 2.0**-23
-    found = sketch.relative_residuals(sketched, lower_only(a), values, q, [2, 1, 0, 3, 4])
-    assert found[:2] == pytest.approx(expected[[2, 1]].tolist(), rel=0.02)
-    assert found[2] < 6e-4 and found[3:] == [0, torch.inf]
+    chosen = torch.tensor([4, 4, 3, 2, 1], dtype=torch.int32, device=kernel_device)
+
+    def flagged(limit, reconstruction):
+        flags = a.new_zeros(len(a), dtype=torch.bool)
+        answer = (lower_only(a), values, q)
+        sketch.flag_failures(sketched, answer, chosen, limit, flags, reconstruction)
+        return flags.tolist()
+
+    assert flagged(0.0, True) == [False, True, True, False, True]
+    (residuals, reconstructions, *_), (norms, *_) = measure(a, q, values)
+    for both, errors in enumerate((residuals, residuals.maximum(reconstructions / 2))):
+        for i in (1, 2):
+            limit = (errors / norms)[i].item()
+            assert flagged(0.99 * limit, both)[i] and not flagged(1.01 * limit, both)[i]

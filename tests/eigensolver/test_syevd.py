@@ -73,9 +73,8 @@ def test_fast_measures_only_doubtful_matrices_and_solves_failures_again(kernel_d
     a[0] = a[0].sign()  # flat, so its 1-norm dwarfs its eigenvalues
     rough = syevd.in_fp16(lower_only(a))
     assert_passes(a, *rough[:2])
-    assert list(rough[2]) == [1]
+    assert rough[2:] == ([1], [])
 
-    monkeypatch.setattr(syevd, "in_fp16", lambda *_: rough)
     monkeypatch.setattr(syevd, "MEASURED_UNITS", 5)
     residuals, _ = errors(a, *syevd.solve(a, "fast"))
     assert residuals[1] < 5 < residuals[0]

@@ -37,8 +37,7 @@ def call_eigh():
                 solvers.eigvalsh(a, precision)
             if solvers is routing.SYEVD:
                 syevd.in_fp32(a, syevd.FP32, crowded=True)
-                with mock.patch.object(torch.Tensor, "tolist", lambda _: []):
-                    sketch.relative_residuals(sketch.allocate(a, a), a, a, a, [0])
+                sketch.flag_failures(sketch.allocate(a, a), (a, a, a), a, 1.0, a)
             if involution.worth_probing(a):
                 involution.Probe(a)
                 involution.attempt(a, a)

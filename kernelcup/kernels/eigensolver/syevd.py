@@ -52,10 +52,9 @@ def solve(a: Tensor, precision: str, started: Speculation = None) -> tuple[Tenso
         return in_fp32(a, FP32_FP64)
     if not _suits_fp16(a) or capturing(a):
         return in_fp32(a, FP32)
-    values, vectors, residuals = in_fp16(a, started)
-    if not residuals:
+    values, vectors, _, failed = in_fp16(a, started)
+    if not failed:
         return values, vectors
-    failed = [i for i, units in residuals.items() if units > MEASURED_UNITS]
     step = -(-len(a) // 2)  # Half a batch at a time, to keep the scratch memory's bound.
     for start in range(0, len(failed), step):
         part = failed[start : start + step]
@@ -86,17 +85,21 @@ def in_fp32(a: Tensor, precision: PhasePrecision, crowded: bool = False) -> tupl
     return values, vectors
 
 
-def in_fp16(a: Tensor, started: Speculation = None) -> tuple[Tensor, Tensor, dict[int, float]]:
-    """L and Q with fp16 storage, and the residual of each doubtful matrix, in the gate's units."""
-    values, vectors, *of_a = (
+def in_fp16(a: Tensor, started: Speculation = None) -> tuple[Tensor, Tensor, list[int], list[int]]:
+    """L and Q with fp16 storage, the matrices that were measured, and those that then failed."""
+    values, reflectors, u, z, *of_a = (
         _rest_of_fp16_phases(started, a) if started else launches.replayed(_fp16_phases, a)
     )
     sketched, flags, unit = sketch.Sketch(*of_a), PinnedFlags(a), a.shape[-1] * 2.0**-23
-    sketch.flag_large_residuals(sketched, values, vectors, UNMEASURED_UNITS * unit, flags.flags)
+    check = sketch.check(sketched, values, UNMEASURED_UNITS * unit, flags.flags)
+    vectors = ormtr.apply(reflectors, u, z, check=check)
+    del reflectors, u, z
     if not (doubtful := flags.wait()):
-        return values, vectors, {}
-    residuals = sketch.relative_residuals(sketched, a, values, vectors, doubtful)
-    return values, vectors, {i: x / unit for i, x in zip(doubtful, residuals, strict=True)}
+        return values, vectors, [], []
+    chosen = torch.tensor([len(doubtful), *doubtful], dtype=torch.int32, device=a.device)
+    flags = PinnedFlags(a)
+    sketch.flag_failures(sketched, (a, values, vectors), chosen, MEASURED_UNITS * unit, flags.flags)
+    return values, vectors, doubtful, flags.wait()
 
 
 def capturing(a: Tensor) -> bool:
@@ -161,7 +164,7 @@ def _rest_of_fp16_phases(partial: f16.PartialReduction, a: Tensor) -> tuple[Tens
     with larft.stream.current():
         sketch.fill(sketched, a)
     scales, values, *factors = _stedc(reduction, larft, solver)
-    return _unscaled(scales, values), ormtr.apply(*factors), *sketched
+    return _unscaled(scales, values), *factors, scales, sketched.products, sketched.norms
 
 
 def _solver(

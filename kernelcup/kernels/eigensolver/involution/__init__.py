@@ -7,8 +7,8 @@ the factorisation A + S = C·S·Cᵀ, with S a diagonal of signs: no pivot is be
 need not be known. The reflectors are the columns of C + √2·I, and the eigenvalues are S.
 
 Nothing is taken on trust. Each matrix's residuals and reconstruction are estimated from random
-projections, as in `sketch`. A few doubtful matrices are measured, and what then remains in doubt
-goes to the general solver.
+projections, as in `sketch`. The doubtful matrices are measured, and those that fail go to the
+general solver.
 """
 
 from collections.abc import Callable
@@ -33,10 +33,9 @@ LEAST_ORDER = 256
 LARGEST_ORDER = 1024
 # Under this batch·n³, the general solver is too quick to pay for the wait after a `Probe`.
 LEAST_WORK = 2**34
-# Half of each gate, in units of n·2⁻²³·‖A‖₁. The other half covers the estimate's spread.
-RESIDUAL_UNITS, RECONSTRUCTION_UNITS = 100, 200
-# A random batch often has a doubtful matrix or two. Beyond this share, measuring them doesn't pay.
-MOST_MEASURED = 1 / 16
+# Residuals in units of n·2⁻²³·‖A‖₁, of which the gate allows 200. A matrix whose estimate is above
+# the first is measured, and fails above the second. The reconstruction has twice all three.
+UNMEASURED_UNITS, MEASURED_UNITS = 100, 180
 
 _SOURCES = {path.stem: path for path in Path(__file__).parent.glob("*.cu")}
 _PANEL, _TILE_BYTES, _FACTOR_OTHER_BYTES = 32, 2048, 13_568
@@ -54,18 +53,13 @@ def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
         return general(a)
     flags = PinnedFlags(a)
     values, vectors = attempt(a, flags.flags)
-    doubtful = flags.wait()
-    if 0 < len(doubtful) <= MOST_MEASURED * len(a):
-        chosen = torch.tensor(doubtful, device=a.device)
-        passed = _pass_the_gates(a[chosen], values[chosen], vectors[chosen])
-        doubtful = [i for i, is_right in zip(doubtful, passed, strict=True) if not is_right]
-    if doubtful:
-        values[doubtful], vectors[doubtful] = general(a[doubtful])
+    if failed := flags.wait():
+        values[failed], vectors[failed] = general(a[failed])
     return values, vectors
 
 
 def attempt(a: Tensor, flags: Tensor) -> tuple[Tensor, Tensor]:
-    """L and Q as if every matrix were an involution. Sets `flags` [B] where that is doubtful."""
+    """L and Q as if every matrix were an involution. Sets `flags` [B] where that fails."""
     batch, n, _ = a.shape
     count = -(-n // _PANEL)
 
@@ -75,7 +69,7 @@ def attempt(a: Tensor, flags: Tensor) -> tuple[Tensor, Tensor]:
 
     panels = a.new_empty(batch, count, 2 + count, _TILE_BYTES, dtype=torch.uint8)
     negatives = a.new_empty(batch, count, dtype=torch.int32)
-    sketched = sketch.allocate(a, a.new_ones(batch))
+    sketched = sketch.allocate(a, None)
     stream = launches.SideStream(jit.side_stream(a.device))
     stream.fork()
     shared = count * (_TILE_BYTES + 64) + _FACTOR_OTHER_BYTES
@@ -85,29 +79,19 @@ def attempt(a: Tensor, flags: Tensor) -> tuple[Tensor, Tensor]:
     stream.join()
 
     values, rows = a.new_empty(batch, n), a.new_empty(batch, count * _PANEL, count * _PANEL)
-    residuals = panels.new_empty(batch, count, _TILE_BYTES)
-    limit = RESIDUAL_UNITS * 2.0**-23 * n**0.5  # of a 2-norm, which is at least the 1-norm over √n
-    inputs = (panels, negatives, sketched.products, sketched.norms, n, sketch.SEED, limit)
-    threads, shared = _expand_resources(count)
-    launch("expand", batch * count, threads, *inputs, values, rows, residuals, flags, shared=shared)
-    launch(
-        "flag_reconstruction", batch, 32, residuals, RECONSTRUCTION_UNITS / RESIDUAL_UNITS, flags
+    residuals, doubtful = (
+        panels.new_empty(batch, count, _TILE_BYTES),
+        negatives.new_empty(1 + batch),
     )
+    unit = n * 2.0**-23
+    limit = UNMEASURED_UNITS * unit / n**0.5  # of a 2-norm, which is at least the 1-norm over √n
+    inputs = (panels, negatives, sketched.products, sketched.norms, n, sketch.SEED, limit)
+    outputs, (threads, shared) = (values, rows, residuals, doubtful), _expand_resources(count)
+    launch("expand", batch * count, threads, *inputs, *outputs, shared=shared)
+    launch("list_doubtful", batch, 64, residuals, doubtful)
+    answer = (a, values, rows)
+    sketch.flag_failures(sketched, answer, doubtful, MEASURED_UNITS * unit, flags, True)
     return values, rows[:, :n, :n].mT
-
-
-def _pass_the_gates(a: Tensor, values: Tensor, vectors: Tensor) -> list[bool]:
-    """Measures the residual and the reconstruction in fp64, against 75% of their gates."""
-    a, q = a.tril().double(), vectors.double()
-    a += a.tril(-1).mT
-    scaled = q * values[:, None]
-    errors = scaled.baddbmm(a, q, beta=-1), a.baddbmm(scaled, q.mT, beta=-1)
-    norms = torch.linalg.vector_norm(torch.stack([*errors, a]), 1, dim=-2).amax(-1)
-    unit = 1.5 * a.shape[-1] * 2.0**-23
-    return [
-        residual < RESIDUAL_UNITS * unit * norm and error < RECONSTRUCTION_UNITS * unit * norm
-        for residual, error, norm in zip(*norms.tolist(), strict=True)
-    ]
 
 
 def _supports(a: Tensor) -> bool:
@@ -121,4 +105,4 @@ def _supports(a: Tensor) -> bool:
 def _expand_resources(panels: int) -> tuple[int, int]:
     """The threads and the bytes of shared memory of expand.cu."""
     warps = 2 * -(-panels // 8)
-    return 32 * warps, (2 * (2 + panels) + warps) * _TILE_BYTES
+    return 32 * warps, (2 * (2 + panels) + warps) * _TILE_BYTES + 16

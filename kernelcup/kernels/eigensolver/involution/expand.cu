@@ -14,19 +14,35 @@ constexpr int SPLIT = (PANELS + 7) / 8, OWN = (PANELS + SPLIT - 1) / SPLIT, THRE
 struct SharedStorage {
   Panel panels[2];
   float4 parts[2][SPLIT][4][32];
+  uint64_t arrived[2];
 };
 
 #ifdef SHARED_BYTES
 static_assert(sizeof(SharedStorage) <= SHARED_BYTES, "the launcher gives too little");
 #endif
 
-DEVICE int swizzled(int chunk) { return chunk ^ chunk / 16 % 4; }
-
-DEVICE void start_copy(Tile* to, const Tile* from, int tiles) {
+DEVICE void start_panel_copy(SharedStorage& shared, const Panel* panels, int p) {
+  uint4* const to = reinterpret_cast<uint4*>(shared.panels[p % 2].slots + p);
+  const uint4* const from = reinterpret_cast<const uint4*>(panels[p].slots + p);
+  const int chunks = 128 * (2 + PANELS - p);
+#if HAS_TMA
+  if (threadIdx.x) return;
+  mbarrier_arrive_expect_tx(shared.arrived + p % 2, 16 * chunks);
+  cp_async_bulk(to, from, 16 * chunks, shared.arrived + p % 2);
+#else
 #pragma unroll 4
-  for (int i = threadIdx.x; i < 128 * tiles; i += THREADS)
-    cp_async16(reinterpret_cast<uint4*>(to) + swizzled(threadIdx.x) + (i - threadIdx.x),
-               reinterpret_cast<const uint4*>(from) + i);
+  for (int i = threadIdx.x; i < chunks; i += THREADS) cp_async16(to + i, from + i);
+  cp_async_arrive(shared.arrived + p % 2);
+#endif
+}
+
+// Tile i gets the columns of (AG)ᵀ from 32i on.
+DEVICE void start_sketch_copy(Tile* to, const uint4* sketch) {
+#pragma unroll 4
+  for (int i = threadIdx.x; i < 128 * PANELS; i += THREADS) {
+    const int row = i / (4 * PANELS), chunk = i % (4 * PANELS);
+    cp_async16(&to[chunk / 4].chunk(4 * row + chunk % 4), sketch + i);
+  }
   cp_async_commit();
 }
 
@@ -67,32 +83,38 @@ DEVICE void add_parts(Sums& sums, SharedStorage& shared, int group, int part) {
     }
 }
 
-// Y ← Y − Y·V·Tᵀ·Vᵀ. Y is zero outside the tiles from `first` to before `end`.
-DEVICE void reflect(Sums (&y)[OWN], SharedStorage& shared, int p, int first, int end, int group,
-                    int part) {
-  const Panel& panel = shared.panels[p & 1];
+// Y ← Y − Y·V·Tᵀ·Vᵀ, where Y is zero before tile `first`. With two warps to a scheduler, each must
+// prepare its next tile while it multiplies.
+DEVICE void reflect(Sums (&y)[OWN], SharedStorage& shared, int p, int first, int group, int part) {
+  const Panel& panel = shared.panels[p % 2];
+  const auto tile = [&](int c) -> const Tile& {
+    return panel.slots[2 + min(SPLIT * c + part, PANELS - 1)];  // Beyond the last, Y is zero.
+  };
   Sums projection = {}, weights = {};
-  Right right, low;
+  Right right[2];
+  Halves left[2];
+  read_columns(right[(OWN - 1) % 2], tile(OWN - 1));
+  left[(OWN - 1) % 2] = split(y[OWN - 1]);
 #pragma unroll
-  for (int c = 0; c < OWN; ++c) {
-    const int i = SPLIT * c + part;
-    if (i < first || i >= end) continue;
-    read_columns(right, panel.slots[2 + i]);
-    const Halves left = split(y[c]);
-    multiply_add(projection, left.high, right), multiply_add(projection, left.low, right);
+  for (int c = OWN - 1; c >= 0; --c) {
+    if (SPLIT * c + part < first) break;
+    if (c) read_columns(right[(c + 1) % 2], tile(c - 1)), left[(c + 1) % 2] = split(y[c - 1]);
+    multiply_add(projection, left[c % 2].high, right[c % 2]);
+    multiply_add(projection, left[c % 2].low, right[c % 2]);
   }
-  read_rows(right, panel.slots[p]), read_rows(low, panel.slots[p + 1]);
+  read_rows(right[0], panel.slots[p]), read_rows(right[1], panel.slots[p + 1]);
   add_parts(projection, shared, group, part);
-  Halves left = split(projection);
-  multiply_add(weights, left.high, low), multiply_add(weights, left.low, right);
-  multiply_add(weights, left.high, right);
-  left = split(weights);
+  left[0] = split(projection);
+  multiply_add(weights, left[0].high, right[1]), multiply_add(weights, left[0].low, right[0]);
+  multiply_add(weights, left[0].high, right[0]);
+  read_rows(right[(OWN - 1) % 2], tile(OWN - 1));
+  left[0] = split(weights);
 #pragma unroll
-  for (int c = 0; c < OWN; ++c) {
-    const int i = SPLIT * c + part;
-    if (i < p || (PANELS % SPLIT && i >= PANELS)) continue;
-    read_rows(right, panel.slots[2 + i]);
-    multiply_add(y[c], left.low, right), multiply_add(y[c], left.high, right);
+  for (int c = OWN - 1; c >= 0; --c) {
+    if (SPLIT * c + part < p) break;
+    if (c) read_rows(right[(c + 1) % 2], tile(c - 1));
+    if (SPLIT * c + part >= PANELS && PANELS % SPLIT) continue;
+    multiply_add(y[c], left[0].low, right[c % 2]), multiply_add(y[c], left[0].high, right[c % 2]);
   }
 }
 
@@ -103,24 +125,23 @@ DEVICE void reflect(Sums (&y)[OWN], SharedStorage& shared, int p, int first, int
 //   values     out      [batch, n]
 //   vectors    out      [batch, P, P], a vector to a row
 //   residuals  out      [batch, PANELS]: a row Gᵀr for each vector, over the limit on ‖r‖₂
-//   flags      in, out  [batch], cleared: set where some residual seems over that limit
+//   doubtful   out      its count is cleared, for list_doubtful.cu
 extern "C" __global__ void __launch_bounds__(THREADS)
     expand(const Panel* __restrict__ panels, const uint32_t* __restrict__ negatives,
-           const Tile* __restrict__ sketches, const float* __restrict__ norms, int n, int seed,
-           float limit, float* values, float* vectors, Tile* residuals, bool* flags) {
+           const uint4* __restrict__ sketches, const float* __restrict__ norms, int n, int seed,
+           float limit, float* values, float* vectors, Tile* residuals, int* doubtful) {
   DYNAMIC_SHARED(memory);
   SharedStorage& shared = *reinterpret_cast<SharedStorage*>(memory);
   const int64_t matrix = blockIdx.x / PANELS;
   const int slab = PANELS - 1 - blockIdx.x % PANELS, lane = threadIdx.x % 32;
   const int warp = __shfl_sync(FULL_WARP, threadIdx.x / 32, 0);
   const int group = warp / SPLIT, part = warp % SPLIT, top = 16 * group + lane / 4;
-  const auto fetch = [&](int p) {
-    Tile* const slots = shared.panels[p & 1].slots;
-    const Tile* const from =
-        p < 0 ? sketches + matrix * PANELS : panels[matrix * PANELS + p].slots + p;
-    start_copy(slots + max(p, 0), from, p < 0 ? PANELS : 2 + PANELS - p);
-  };
-  fetch(slab);
+  panels += matrix * PANELS;
+  if (threadIdx.x < 2) mbarrier_init(shared.arrived + threadIdx.x, HAS_TMA ? 1 : THREADS);
+  mbarrier_init_fence();
+  __syncthreads();
+  start_panel_copy(shared, panels, slab);
+  if (blockIdx.x + threadIdx.x == 0) *doubtful = 0;
   const uint32_t signs = lane < PANELS ? negatives[matrix * PANELS + lane] : 0;
   const float norm = lane < PANELS ? norms[matrix * PANELS + lane] : 0.f;
 
@@ -134,10 +155,13 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   }
 #pragma unroll 1
   for (int p = slab; p >= 0; --p) {
-    cp_async_wait();
     __syncthreads();
-    fetch(p - 1);
-    reflect(y, shared, p, p + (p < slab), p < slab ? PANELS : p + 1, group, part);
+    if (p)
+      start_panel_copy(shared, panels, p - 1);
+    else
+      start_sketch_copy(shared.panels[1].slots, sketches + matrix * SKETCH_ROWS * 4 * PANELS);
+    mbarrier_wait(shared.arrived + p % 2, (slab - p) / 2 % 2);
+    reflect(y, shared, p, p + (p < slab), group, part);
   }
 
   // A stable sort by sign, which leaves the padding last.
@@ -168,9 +192,14 @@ extern "C" __global__ void __launch_bounds__(THREADS)
              make_float4(first[k], first[k + 1], second[k], second[k + 1]));
     const uint32_t q[4] = {pack_half2(first[0], first[1]), pack_half2(first[2], first[3]),
                            pack_half2(second[0], second[1]), pack_half2(second[2], second[3])};
-    const uint4* const chunks = shared.panels[1].slots[i].chunks + 64 * half;
-    const uint4 u = chunks[swizzled(2 * lane)], v = chunks[swizzled(2 * lane + 1)];
-    multiply_add(of_sketch, q, ProbeRows{{{u.x, u.y}, {u.z, u.w}, {v.x, v.y}, {v.z, v.w}}});
+    ProbeRows sketch;
+#pragma unroll
+    for (int j = 0; j < PROBE_TILES; ++j) {
+      const int chunk = 32 * j + lane / 4 * 4 + 2 * half + lane / 2 % 2;
+      sketch.tiles[j] =
+          reinterpret_cast<const uint2*>(&shared.panels[1].slots[i].chunk(chunk))[lane % 2];
+    }
+    multiply_add(of_sketch, q, sketch);
     multiply_add(of_probes, q, probe_rows(2 * i + half, seed));
   }
   const float allowed = limit * warp_max(norm), scale = approx_rcp(allowed);
@@ -183,15 +212,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   add_parts(of_sketch, shared, group, part);
   if (part) return;
 #pragma unroll
-  for (int below = 0; below < 2; ++below) {
-    float squares = 0.f;
-#pragma unroll
-    for (int e = 0; e < 8; ++e) {
-      const float x = of_sketch[e / 2][2 * below + e % 2];
-      squares += x * x;
-    }
-    if (!(warp_sum<4>(squares) <= PROBES) && lane % 4 == 0) flags[matrix] = true;
-    residuals[matrix * PANELS + slab].chunks[64 * group + 32 * below + lane] =
+  for (int below = 0; below < 2; ++below)
+    residuals[matrix * PANELS + slab].chunk(64 * group + 32 * below + lane) =
         rounded_chunk(of_sketch, below);
-  }
 }

@@ -13,8 +13,8 @@ constexpr int INVERSE_BARRIER = 1, INVERSE_THREADS = 32 * (1 + WORKERS);
 constexpr float SQRT_TWO = 1.41421356f;
 
 struct SharedStorage {
-  Tile beside[PANELS];  // −C·S in the diagonal tile's rows
-  Tile inverse[2];      // its C⁻ᵀS in two halves, swizzled
+  Tile beside[PANELS];  // C, left of the diagonal tile
+  Tile inverse[2];      // its C⁻ᵀS in two halves, with a swizzle of its own
   float diagonal[32][36], gram[32][36], columns[2][32];
   uint4 flips[PANELS][4];  // for each column, the sign bit of −S
 };
@@ -22,10 +22,6 @@ struct SharedStorage {
 #ifdef SHARED_BYTES
 static_assert(sizeof(SharedStorage) <= SHARED_BYTES, "the launcher gives too little");
 #endif
-
-DEVICE uint4 flipped(uint4 x, uint4 flips) {
-  return make_uint4(x.x ^ flips.x, x.y ^ flips.y, x.z ^ flips.z, x.w ^ flips.w);
-}
 
 // Tile (i, p) of the symmetric matrix, padded with the identity.
 DEVICE void load_tile(Sums (&sums)[2], const float* a, int n, int i, int p) {
@@ -49,13 +45,17 @@ DEVICE void load_tile(Sums (&sums)[2], const float* a, int n, int i, int p) {
   }
 }
 
-// sums += left·rightᵀ, where `left` is the lane's chunks of a tile. The order of the terms is free.
-DEVICE void add_product(Sums (&sums)[2], const uint4 (&left)[4], const Tile& right) {
+// sums −= left·S·besideᵀ, where `left` is the lane's chunks of a tile. The order of the terms is
+// free.
+DEVICE void subtract_product(Sums (&sums)[2], const uint4 (&left)[4], const SharedStorage& shared,
+                             int k) {
+  const uint4 flips = shared.flips[k][threadIdx.x % 4];
   Right operand;
 #pragma unroll
   for (int j = 0; j < 4; ++j) {
-    const uint4 x = right.chunks[32 * j + threadIdx.x % 32];
-    operand[j][0] = x.x, operand[j][1] = x.y, operand[j][2] = x.z, operand[j][3] = x.w;
+    const uint4 x = shared.beside[k].chunk(32 * j + threadIdx.x % 32);
+    operand[j][0] = x.x ^ flips.x, operand[j][1] = x.y ^ flips.y;
+    operand[j][2] = x.z ^ flips.z, operand[j][3] = x.w ^ flips.w;
   }
 #pragma unroll
   for (int m = 0; m < 2; ++m) {
@@ -95,9 +95,8 @@ DEVICE void factor_diagonal(SharedStorage& shared, Sums (&sums)[2], Panel& panel
   for (int k = 0; k < p; ++k) {
     uint4 left[4];
 #pragma unroll
-    for (int j = 0; j < 4; ++j)
-      left[j] = flipped(shared.beside[k].chunks[32 * j + lane], shared.flips[k][lane % 4]);
-    add_product(sums, left, shared.beside[k]);
+    for (int j = 0; j < 4; ++j) left[j] = shared.beside[k].chunk(32 * j + lane);
+    subtract_product(sums, left, shared, k);
   }
 #pragma unroll
   for (int e = 0; e < 32; ++e)
@@ -127,28 +126,32 @@ DEVICE void factor_diagonal(SharedStorage& shared, Sums (&sums)[2], Panel& panel
   const auto pair = [&](int k) { return pack_half2(reflector(k), reflector(k + 1)); };
 #pragma unroll
   for (int k = 0; k < 32; k += 8)
-    panel.slots[2 + p].chunks[4 * lane + k / 8] =
+    panel.slots[2 + p].chunk(4 * lane + k / 8) =
         make_uint4(pair(k), pair(k + 2), pair(k + 4), pair(k + 6));
   reinterpret_cast<uint16_t*>(shared.flips[p])[lane] = head < 0 ? 0 : 0x8000;
   const uint32_t mask = __ballot_sync(FULL_WARP, head < 0);
   if (lane == 0) negatives = mask;
 }
 
+// COUNT panels from k on, with all their loads in flight at once.
+template <int COUNT>
+DEVICE void subtract_panels(Sums (&sums)[2], const SharedStorage& shared, const Panel* panels,
+                            int i, int k) {
+  uint4 left[COUNT][4];
+#pragma unroll
+  for (int e = 0; e < 4 * COUNT; ++e)
+    left[e / 4][e % 4] = panels[k + e / 4].slots[2 + i].chunk(e % 4 * 32 + threadIdx.x % 32);
+#pragma unroll
+  for (int d = 0; d < COUNT; ++d) subtract_product(sums, left[d], shared, k + d);
+}
+
 DEVICE void subtract_earlier_panels(Sums (&sums)[2], const SharedStorage& shared,
                                     const Panel* panels, int i, int p) {
-  constexpr int DEPTH = 3;
+  int k = 0;
 #pragma unroll 1
-  for (int k = 0; k < p; k += DEPTH) {
-    uint4 left[DEPTH][4];
-#pragma unroll
-    for (int e = 0; e < 4 * DEPTH; ++e) {
-      const Tile& tile = panels[min(k + e / 4, p - 1)].slots[2 + i];
-      left[e / 4][e % 4] = tile.chunks[e % 4 * 32 + threadIdx.x % 32];
-    }
-#pragma unroll
-    for (int d = 0; d < DEPTH; ++d)
-      if (k + d < p) add_product(sums, left[d], shared.beside[k + d]);
-  }
+  for (; k + 3 <= p; k += 3) subtract_panels<3>(sums, shared, panels, i, k);
+  if (p - k == 2) subtract_panels<2>(sums, shared, panels, i, k);
+  if (p - k == 1) subtract_panels<1>(sums, shared, panels, i, k);
 }
 
 DEVICE void solve_tile(Tile& out, const Sums (&sums)[2], const Tile (&inverse)[2]) {
@@ -167,7 +170,7 @@ DEVICE void solve_tile(Tile& out, const Sums (&sums)[2], const Tile (&inverse)[2
     multiply_add(product, left.high, high);
 #pragma unroll
     for (int below = 0; below < 2; ++below)
-      out.chunks[64 * m + 32 * below + lane] = rounded_chunk(product, below);
+      out.chunk(64 * m + 32 * below + lane) = rounded_chunk(product, below);
   }
 }
 
@@ -192,8 +195,8 @@ DEVICE void form_t(Panel& panel, int p, float (&products)[32][36]) {
 #pragma unroll
     for (int t = 0; t < 4; ++t)
       split(row[8 * j + 2 * t], row[8 * j + 2 * t + 1], high.word[t], low.word[t]);
-    panel.slots[p].chunks[4 * place + j] = high.value;
-    panel.slots[p + 1].chunks[4 * place + j] = low.value;
+    panel.slots[p].chunk(4 * place + j) = high.value;
+    panel.slots[p + 1].chunk(4 * place + j) = low.value;
   }
 }
 
@@ -209,13 +212,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
   a += matrix * n * n, panels += matrix * PANELS, negatives += matrix * PANELS;
 #pragma unroll 1
   for (int p = 0; p <= PANELS; ++p) {
+#pragma unroll 1
+    for (int k = threadIdx.x / 128; k < p % PANELS; k += THREADS / 128)
+      cp_async16(shared.beside[k].chunks + threadIdx.x % 128,
+                 panels[k].slots[2 + p].chunks + threadIdx.x % 128);
+    cp_async_commit();
     int i = p + warp;
     Sums sums[2];
     if (warp <= WORKERS && i < PANELS) load_tile(sums, a, n, i, p);
-#pragma unroll 4
-    for (int e = threadIdx.x; e < p % PANELS * 128; e += THREADS)
-      shared.beside[e / 128].chunks[e % 128] =
-          flipped(panels[e / 128].slots[2 + p].chunks[e % 128], shared.flips[e / 128][e % 4]);
+    cp_async_wait();
     __syncthreads();
     if (warp > WORKERS) {
       if (p) form_t(panels[p - 1], p - 1, shared.gram);
@@ -223,15 +228,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
       return;
     } else if (warp == 0) {
       factor_diagonal(shared, sums, panels[p], p, negatives[p]);
+    } else if (i >= PANELS) {
+      barrier_arrive(INVERSE_BARRIER, INVERSE_THREADS);
     } else {
-      if (i < PANELS) subtract_earlier_panels(sums, shared, panels, i, p);
-      barrier_sync(INVERSE_BARRIER, INVERSE_THREADS);
 #pragma unroll 1
-      while (i < PANELS) {
+      while (true) {
+        subtract_earlier_panels(sums, shared, panels, i, p);
+        if (i == p + warp) barrier_sync(INVERSE_BARRIER, INVERSE_THREADS);
         solve_tile(panels[p].slots[2 + i], sums, shared.inverse);
         if ((i += WORKERS) >= PANELS) break;
         load_tile(sums, a, n, i, p);
-        subtract_earlier_panels(sums, shared, panels, i, p);
       }
     }
     if (p < PANELS) __syncthreads();

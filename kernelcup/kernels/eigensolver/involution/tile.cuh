@@ -7,9 +7,13 @@
 #define PANELS 16  // the order, padded with the identity, over 32
 #endif
 
-// 32×32 fp16 values by rows. Chunk 32j + lane is row 8j + g, and columns 8t to 8t + 7.
+// 32×32 fp16 values by rows. Chunk 32j + lane is row 8j + g, and columns 8t to 8t + 7. They are
+// swizzled for expand.cu's ldmatrix, in global memory too.
 struct Tile {
   uint4 chunks[128];
+
+  DEVICE uint4& chunk(int i) { return chunks[i ^ i / 16 % 4]; }
+  DEVICE const uint4& chunk(int i) const { return chunks[i ^ i / 16 % 4]; }
 };
 
 // Panel p is the 32 reflectors V from column 32p on, whose product is I − V·T·Vᵀ. Slots p and p + 1
@@ -59,7 +63,7 @@ DEVICE uint4 rounded_chunk(const Sums& sums, int below) {
 // One warp forms XᵀX for the `count` tiles of X. It goes from the last tile to the first, whose
 // terms are the largest, since the tensor cores truncate their sums.
 DEVICE void gram(float (&product)[32][36], const Tile* tiles, int count) {
-  constexpr int DEPTH = 3;
+  constexpr int DEPTH = 4;
   const int lane = threadIdx.x % 32;
   Sums sums[2] = {};
 #pragma unroll 1
@@ -67,10 +71,10 @@ DEVICE void gram(float (&product)[32][36], const Tile* tiles, int count) {
     Words<uint4> rows[DEPTH][4];
 #pragma unroll
     for (int i = 0; i < 4 * DEPTH; ++i)
-      rows[i / 4][i % 4].value = tiles[max(end - 1 - i / 4, 0)].chunks[i % 4 * 32 + lane];
+      rows[i / 4][i % 4].value =
+          i / 4 < end ? tiles[end - 1 - i / 4].chunk(i % 4 * 32 + lane) : make_uint4(0, 0, 0, 0);
 #pragma unroll
     for (int d = 0; d < DEPTH; ++d) {
-      if (d >= end) break;
       Right x;
 #pragma unroll
       for (int i = 0; i < 16; ++i) x[i / 4][i % 4] = movmatrix(rows[d][i % 4].word[i / 4]);

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import launches
+from kernelcup.kernels.eigensolver import launches, sketch
 
 LARGEST_FUSED = 512
 
@@ -69,17 +69,29 @@ class AsyncLarft:
         return self._tensors[2]
 
 
-def apply(reflectors: Tensor, u: Tensor, vectors: Tensor, *, normalize: bool = False) -> Tensor:
-    """Q, fp32 [B, n, n] and column-major. This overwrites `u` and `vectors` [B, n, n]."""
+def apply(
+    reflectors: Tensor,
+    u: Tensor,
+    vectors: Tensor,
+    *,
+    normalize: bool = False,
+    check: sketch.Check | None = None,
+) -> Tensor:
+    """Q, fp32 [B, n, n] and column-major. This overwrites `u` and `vectors` [B, n, n].
+
+    In fp16, it can carry out a `check` of Q.
+    """
     n, padded = vectors.shape[-1], reflectors.shape[-1]
     rows = _padded_rows(vectors, padded)
     if rows.dtype == torch.float32:
         _larfb(rows, reflectors, u)
     elif padded <= LARGEST_FUSED and jit.current_gpu().arch.shared_per_block >= _FUSED_SHARED_BYTES:
-        rows = _fused(rows, reflectors, u)
+        rows = _fused(rows, reflectors, u, check)
     else:
         _larfb(rows, reflectors, u)
         rows = _newton_schulz(rows, u)
+        if check:
+            sketch.flag_large_residuals(check, rows)
     if normalize:
         count = len(rows) * padded
         kernel = launches.load(_SOURCES["normalize"], "normalize")
@@ -123,13 +135,16 @@ def _larft(panels: range, reflectors: Tensor, taus: Tensor, u: Tensor) -> None:
     kernel.launch(grid, 256, *maps, taus, u, padded, panels.start, shared=shared)
 
 
-def _fused(rows: Tensor, reflectors: Tensor, u: Tensor) -> Tensor:
+def _fused(rows: Tensor, reflectors: Tensor, u: Tensor, check: sketch.Check | None) -> Tensor:
     batch, padded, _ = rows.shape
     out, gpu = torch.empty_like(rows, dtype=torch.float32), jit.current_gpu()
     slabs, shared = _panels(padded), gpu.arch.shared_per_block
     ctas, maps = slabs * min(batch, gpu.sm_count // slabs), _tile_maps(rows, reflectors, u)
-    kernel = _kernel("fused_f16", shared, TILES=-(-padded // _TILE))
-    kernel.launch(ctas, 384, *maps, u, out, batch, padded, shared=shared, cooperative=True)
+    kernel = _kernel("fused_f16", shared, TILES=-(-padded // _TILE), CHECKS=bool(check))
+    sketches = launches.describe(check.products, (1, _TILE, _TILE)) if check else maps[0]
+    checking = check.arguments if check else sketch.NO_ARGUMENTS
+    arguments = (*maps, u, out, batch, padded, sketches, *checking)
+    kernel.launch(ctas, 384, *arguments, shared=shared, cooperative=True)
     return out
 
 

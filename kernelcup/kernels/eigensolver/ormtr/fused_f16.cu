@@ -6,19 +6,24 @@
 //   larfb       Y ← Y − (Y·Vᵀ)·U for each panel, last first. One sweep over the columns subtracts a
 //               panel and accumulates the projection Y·Vᵀ for the next from the fresh tile.
 //   gram_error  the slab's rows of E = (I − Y·Yᵀ)/2, which stay in registers as fp16
-//   correct     Y + E·Y, written as fp32
+//   correct     Y + E·Y, written as fp32. With CHECKS it is also multiplied by the matrix's sketch.
 // The last two need the matrix's other slabs. Its CTAs run side by side, and swap them through
 // global memory: clusters of three or four would leave a tenth of the SMs idle.
 //
 // The grid is persistent. Two consumer warpgroups multiply, one's rounding hidden behind the
 // other's products. In the producer warpgroup, one thread fills the pipeline and another moves the
 // slab.
+#include "../sketch/estimate.cuh"
 #include "coherent.cuh"
 #include "registers.cuh"
 #include "tile_pipeline.cuh"
 
 #ifndef TILES
 #define TILES 8  // in a row
+#endif
+
+#ifndef CHECKS
+#define CHECKS 1
 #endif
 
 constexpr int SLABS = (TILES + 1) / 2, STAGES = 14 - TILES;
@@ -46,8 +51,9 @@ DEVICE void produce_larfb(TilePipeline<STAGES>& pipeline, const TensorMap& v, co
     }
 }
 
-DEVICE void produce_newton_schulz(TilePipeline<STAGES>& pipeline, const TensorMap& y, int matrix,
-                                  int slab, const uint32_t* flags) {
+DEVICE void produce_newton_schulz(TilePipeline<STAGES>& pipeline, const TensorMap& y,
+                                  const TensorMap& sketches, int matrix, int slab,
+                                  const uint32_t* flags) {
   for (int d = 1; d < SLABS; ++d) {
     const int other = (slab + d) % SLABS;
     while (!load_acquire(flags + other)) {
@@ -58,9 +64,11 @@ DEVICE void produce_newton_schulz(TilePipeline<STAGES>& pipeline, const TensorMa
       pipeline.load(y, {matrix, other * PANEL, tile * TILE});
   }
 #pragma unroll 1
-  for (int tile = TILES - 1; tile >= 0; --tile)
+  for (int tile = TILES - 1; tile >= 0; --tile) {
     for (int d = 1; d < SLABS; ++d)
       pipeline.load(y, {matrix, (slab + d) % SLABS * PANEL, tile * TILE});
+    if (CHECKS) pipeline.load(sketches, {matrix, 0, tile * TILE}, SKETCH_ROWS * TILE * 2);
+  }
 }
 
 DEVICE void move_slab(SharedStorage& shared, const TensorMap& y, int matrix, int slab, int parity,
@@ -153,14 +161,50 @@ DEVICE void gram_error(SharedStorage& shared, TilePipeline<STAGES>& pipeline, in
   }
 }
 
-// `out` is the slab's first row, and `rows` of its rows lie inside the matrix.
+// Adds the part of each Gᵀr that comes from this tile of Y, in `sums`. The pipeline's next tile is
+// [AG G]ᵀ. Sums for both over all the tiles would not fit in the registers.
+DEVICE void add_residuals(float (&residuals)[PROBES / 2], TilePipeline<STAGES>& pipeline,
+                          float (&sums)[TILE / 2], const float (&values)[2]) {
+  Operand<TILE> rows;
+  round_sums(rows, sums);
+  const int stage = pipeline.consumer_wait();
+  const uint64_t right = tile_descriptor(pipeline.tiles[stage]);
+  float projection[PROBES] = {};
+  pin_registers(projection);
+  wgmma_fence();
+#pragma unroll
+  for (int k = 0; k < TILE / 16; ++k) wgmma_f16<false>(projection, rows[k], right + 2 * k);
+  wgmma_commit();
+  wgmma_wait<0>();
+  pin_registers(projection);
+  pipeline.consumer_release(stage);
+#pragma unroll
+  for (int i = 0; i < PROBES / 2; ++i)
+    residuals[i] += projection[i] - values[i / 2 % 2] * projection[PROBES / 2 + i];
+}
+
+// `vector` is the first of the lane's two.
+DEVICE void judge(const float (&residuals)[PROBES / 2], const Check& check, int matrix,
+                  int vector) {
+  const float allowed = check.allowed_squares(matrix);
+  float squares[2] = {};
+#pragma unroll
+  for (int i = 0; i < PROBES / 2; ++i) squares[i / 2 % 2] += residuals[i] * residuals[i];
+  check.judge(matrix, vector, squares[0], allowed);
+  check.judge(matrix, vector + 8, squares[1], allowed);
+}
+
 DEVICE void correct(SharedStorage& shared, TilePipeline<STAGES>& pipeline,
-                    const Operand<PANEL> (&e)[SLABS], float* out, int rows, int padded) {
-  const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-  out += row * padded + threadIdx.x % 4 * 2;
+                    const Operand<PANEL> (&e)[SLABS], const Check& check, float* out, int matrix,
+                    int slab, int padded) {
+  const int row = slab * PANEL + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+  out += (int64_t(matrix) * padded + row) * padded + threadIdx.x % 4 * 2;
+  const float values[2] = {check.scaled_value(matrix, row), check.scaled_value(matrix, row + 8)};
+  float residuals[PROBES / 2] = {}, sums[TILE / 2] = {};
 #pragma unroll 1
   for (int tile = TILES - 1; tile >= 0; --tile) {
-    float sums[TILE / 2];
+    // For the tile before. At the end of the loop's body, ptxas 13.0 lets this overwrite `e`.
+    if (CHECKS && tile < TILES - 1) add_residuals(residuals, pipeline, sums, values);
     read_sums(sums, shared.slab[tile]);
     pin_registers(sums);
     start_update(sums, e[0], shared.slab[tile]);
@@ -181,13 +225,16 @@ DEVICE void correct(SharedStorage& shared, TilePipeline<STAGES>& pipeline,
       held = stage;
     }
     pin_registers(sums);
-    const int columns = row < rows ? padded - tile * TILE : 0;
+    const int columns = row < padded ? padded - tile * TILE : 0;
 #pragma unroll
     for (int i = 0; i < TILE / 2; i += 2)
       if (i / 8 * 16 < columns)
         __stcs(reinterpret_cast<float2*>(out + i / 2 % 2 * 8 * padded + tile * TILE + i / 4 * 8),
                make_float2(sums[i], sums[i + 1]));
   }
+  if (!CHECKS) return;
+  add_residuals(residuals, pipeline, sums, values);
+  judge(residuals, check, matrix, row);
 }
 
 // The grid is a multiple of SLABS, and cooperative. All arrays are [batch, padded, padded].
@@ -195,10 +242,14 @@ DEVICE void correct(SharedStorage& shared, TilePipeline<STAGES>& pipeline,
 //   v, u      in           map the reflectors, and U from larft.cu
 //   u_matrix  scratch      the same U, for `slab_flags`
 //   out       out          the eigenvectors, in rows
+//   sketches  in           with CHECKS, maps those of multiply_probes.cu, in boxes of 64×64. The
+//                          arguments after it are those of `Check`.
 extern "C" __global__ void __launch_bounds__(384, 1)
     fused_f16(const __grid_constant__ TensorMap y, const __grid_constant__ TensorMap v,
               const __grid_constant__ TensorMap u, uint16_t* u_matrix, float* out, int batch,
-              int padded) {
+              int padded, const __grid_constant__ TensorMap sketches, const float* scales,
+              const float* norms, const float* values, bool* flags, float limit, int n) {
+  const Check check{scales, norms, values, flags, limit, n};
   DYNAMIC_SHARED(memory);
   SharedStorage& shared = *reinterpret_cast<SharedStorage*>(align_for_tiles(memory));
   TilePipeline<STAGES> pipeline{{shared.full, shared.empty}, shared.pipeline};
@@ -218,7 +269,8 @@ extern "C" __global__ void __launch_bounds__(384, 1)
     if (threadIdx.x == 256)
       for (int matrix = first; matrix < batch; matrix += step) {
         produce_larfb(pipeline, v, u, matrix);
-        produce_newton_schulz(pipeline, y, matrix, slab, slab_flags(u_matrix, matrix, padded));
+        produce_newton_schulz(pipeline, y, sketches, matrix, slab,
+                              slab_flags(u_matrix, matrix, padded));
       }
     if (threadIdx.x == 288)
       for (int matrix = first, parity = 0; matrix < batch; matrix += step, parity ^= 1)
@@ -229,8 +281,7 @@ extern "C" __global__ void __launch_bounds__(384, 1)
       Operand<PANEL> e[SLABS];
       larfb(shared, pipeline, group, parity);
       gram_error(shared, pipeline, group, parity, e);
-      float* rows = out + (int64_t(matrix) * padded + slab * PANEL) * padded;
-      correct(shared, pipeline, e, rows, padded - slab * PANEL, padded);
+      correct(shared, pipeline, e, check, out, matrix, slab, padded);
     }
   }
 }

@@ -68,8 +68,8 @@ template <int STAGES>
 struct TilePipeline : PipelineState<STAGES> {
   Tile* tiles;
 
-  DEVICE void load(const TensorMap& map, BoxCorner at) {
-    const int claimed = this->producer_acquire(TILE_BYTES);
+  DEVICE void load(const TensorMap& map, BoxCorner at, int bytes = TILE_BYTES) {
+    const int claimed = this->producer_acquire(bytes);
     tma_load(tiles[claimed], map, at, this->full + claimed);
     tma_end_loads(this->full + claimed);
   }

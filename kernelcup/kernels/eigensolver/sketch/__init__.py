@@ -19,7 +19,7 @@ SEED = secrets.randbits(31)
 
 _MULTIPLY, _FLAG, _MEASURE = (
     Path(__file__).with_name(f"{name}.cu")
-    for name in ("multiply_probes", "flag_residuals", "measure_residuals")
+    for name in ("multiply_probes", "flag_residuals", "measure")
 )
 _PROBES = _STRIP = 32
 
@@ -27,15 +27,25 @@ _PROBES = _STRIP = 32
 class Sketch(NamedTuple):
     """What the estimate needs of each matrix, as multiply_probes.cu leaves it."""
 
-    scales: Tensor
+    scales: Tensor | None
     products: Tensor
     norms: Tensor
 
 
-def allocate(a: Tensor, scales: Tensor) -> Sketch:
-    """`scales` bring `a` into fp16's range."""
+class Check(NamedTuple):
+    """What a kernel needs to flag large residuals. `arguments` are those of estimate.cuh."""
+
+    products: Tensor
+    arguments: tuple[jit.Argument, ...]
+
+
+NO_ARGUMENTS = (None, None, None, None, 0.0, 0)
+
+
+def allocate(a: Tensor, scales: Tensor | None) -> Sketch:
+    """`scales` bring `a` into fp16's range, if it needs that."""
     batch, strips = len(a), -(-a.shape[-1] // _STRIP)
-    products = a.new_empty(batch, strips * _STRIP * _PROBES, dtype=torch.float16)
+    products = a.new_empty(batch, 2 * _PROBES, strips * _STRIP, dtype=torch.float16)
     return Sketch(scales, products, a.new_empty(batch, strips))
 
 
@@ -46,25 +56,33 @@ def fill(sketch: Sketch, a: Tensor) -> None:
     kernel.launch(-(-batch * strips // 2), 64, a, *sketch, batch, a.shape[-1], strips, SEED)
 
 
-def flag_large_residuals(
-    sketch: Sketch, values: Tensor, vectors: Tensor, limit: float, flags: Tensor
+def check(sketch: Sketch, values: Tensor, limit: float, flags: Tensor) -> Check:
+    """To set `flags` [B] where some √n·‖Aq − λq‖₂, a bound on its 1-norm, seems over limit·‖A‖₁."""
+    n = values.shape[1]
+    return Check(sketch.products, (sketch.scales, sketch.norms, values, flags, limit / n**0.5, n))
+
+
+def flag_large_residuals(check: Check, vectors: Tensor) -> None:
+    """The pass over Q, which is laid out as `ormtr.apply` returns it."""
+    batch, _, padded = check.products.shape
+    arguments = (vectors, check.products, SEED, *check.arguments)
+    jit.load(_FLAG, "flag_residuals").launch(batch * padded // _STRIP, 128, *arguments)
+
+
+def flag_failures(
+    sketch: Sketch,
+    answer: tuple[Tensor, Tensor, Tensor],
+    chosen: Tensor,
+    limit: float,
+    flags: Tensor,
+    reconstruction: bool = False,
 ) -> None:
-    """Sets `flags` [B] where some √n·‖Aq − λq‖₂, which bounds its 1-norm, seems over limit·‖A‖₁.
+    """Measures some of the `answer` (A, L, Q), and sets `flags` where ‖AQ − QL‖₁ > limit·‖A‖₁.
 
-    `vectors` is as `ormtr.apply` returns it.
+    `chosen`, int32, holds their number and then their places. With `reconstruction`, it also flags
+    those whose ‖QLQᵀ − A‖₁ is over twice that.
     """
-    (batch, strips), n = sketch.norms.shape, values.shape[1]
-    arguments = (vectors, values, *sketch, n, strips, SEED, limit / n**0.5, flags)
-    jit.load(_FLAG, "flag_residuals").launch(batch * strips, 128, *arguments)
-
-
-def relative_residuals(
-    sketch: Sketch, a: Tensor, values: Tensor, vectors: Tensor, chosen: list[int]
-) -> list[float]:
-    """‖AQ − QL‖₁/‖A‖₁ of the `chosen` matrices, in full: infinite in place of NaN."""
-    strips, n = sketch.norms.shape[1], a.shape[-1]
-    places = torch.tensor(chosen, dtype=torch.int32, device="cpu").to(a.device, non_blocking=True)
-    worst = a.new_empty(len(chosen), -(-strips // 2))
-    arguments = (a, vectors, values, sketch.scales, sketch.norms, places, n, strips, worst)
-    jit.load(_MEASURE, "measure_residuals").launch(worst.numel(), 256, *arguments)
-    return [max(slabs) for slabs in worst.tolist()]
+    a, values, vectors = answer
+    arguments = (a, vectors, chosen, sketch.scales, sketch.norms, values, flags, limit, a.shape[-1])
+    kernel = jit.load(_MEASURE, "measure", GATES=1 + reconstruction)
+    kernel.launch(jit.current_gpu().sm_count, 512, *arguments)

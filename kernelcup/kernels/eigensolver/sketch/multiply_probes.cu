@@ -9,17 +9,17 @@ constexpr int WARPS = 2;  // Small CTAs spread one matrix widely.
 
 // The grid has a warp for each strip of 32 rows of each matrix.
 //   a         in   [batch, n, n], of which the lower triangle is read
-//   scales    in   [batch]: they bring A into fp16's range
-//   sketches  out  [batch, 2·strips, 32], zero beyond row n
+//   scales    in   [batch]: they bring A into fp16's range. Null stands for ones.
+//   sketches  out  [batch, SKETCH_ROWS, 32·strips] fp16; AG is zero beyond row n
 //   norms     out  [batch, strips]: the largest 1-norm of each strip's scaled rows
 extern "C" __global__ void __launch_bounds__(32 * WARPS, 8)
     multiply_probes(const float* __restrict__ a, const float* __restrict__ scales,
-                    ProbeRows* __restrict__ sketches, float* __restrict__ norms, int batch, int n,
+                    uint2* __restrict__ sketches, float* __restrict__ norms, int batch, int n,
                     int strips, int seed) {
   const int strip = blockIdx.x * WARPS + threadIdx.x / 32, own = strip % strips;
   const int64_t matrix = strip / strips;
   if (matrix >= batch) return;
-  const float scale = scales[matrix];
+  const float scale = scales ? scales[matrix] : 1.f;
   float sums[2][PROBE_TILES][4] = {}, magnitudes[4] = {};
   // Strips i and j meet in the same turn, i + j modulo `strips`.
 #pragma unroll 1
@@ -41,13 +41,15 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 8)
     }
   }
   const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  const auto row = [&](int i) {
+    return sketches + ((matrix * SKETCH_ROWS + i) * strips + own) * 8;
+  };
 #pragma unroll
-  for (int odd = 0; odd < 2; ++odd) {  // the lane's column in each tile of probes
-    ProbeRows rows;
-#pragma unroll
-    for (int i = 0; i < 2 * PROBE_TILES; ++i)
-      rows.tiles[i / 2][i % 2] = pack_half2(sums[i % 2][i / 2][odd], sums[i % 2][i / 2][2 + odd]);
-    sketches[(int64_t(strip) * 2 + g / 4) * 32 + (2 * t + odd) * 4 + g % 4] = rows;
+  for (int i = 0; i < 2 * PROBE_TILES; ++i) {
+    const int j = i / 2, odd = i % 2;
+    row(8 * j + 2 * t + odd)[g] = make_uint2(pack_half2(sums[0][j][odd], sums[0][j][2 + odd]),
+                                             pack_half2(sums[1][j][odd], sums[1][j][2 + odd]));
+    row(PROBES + 8 * j + g)[4 * odd + t] = probe_rows(2 * own + odd, seed).tiles[j];
   }
   float norm = 0.f;
 #pragma unroll

@@ -5,30 +5,42 @@
 // Of a 32×32 block, a lane holds rows 4g to 4g + 3 and columns 4t to 4t + 3 of each half.
 typedef float Block[2][4][4];
 
-// The matrix is padded with zeros.
+// The block at (top, left) of an aligned matrix.
+DEVICE void load_rows(Block& x, const float* a, int stride, int top, int left) {
+  a += (top + threadIdx.x % 32 / 4 * 4) * stride + left + threadIdx.x % 4 * 4;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const int half = i % 2, r = i / 2;
+    const float4 v = *reinterpret_cast<const float4*>(a + r * stride + 16 * half);
+    x[half][r][0] = v.x, x[half][r][1] = v.y, x[half][r][2] = v.z, x[half][r][3] = v.w;
+  }
+}
+
+// The same block of its transpose.
+DEVICE void load_columns(Block& x, const float* a, int stride, int top, int left) {
+  a += (left + threadIdx.x % 4 * 4) * stride + top + threadIdx.x % 32 / 4 * 4;
+#pragma unroll
+  for (int i = 0; i < 8; ++i) {
+    const int half = i / 4, c = i % 4;
+    const float4 v = *reinterpret_cast<const float4*>(a + (16 * half + c) * stride);
+    x[half][0][c] = v.x, x[half][1][c] = v.y, x[half][2][c] = v.z, x[half][3][c] = v.w;
+  }
+}
+
+// The same block of a symmetric matrix, padded with zeros.
 DEVICE void load_block(Block& x, const float* a, int n, int top, int left) {
-  const int row = top + threadIdx.x % 32 / 4 * 4, column = left + threadIdx.x % 4 * 4;
   const bool aligned = n % 4 == 0 && reinterpret_cast<uint64_t>(a) % 16 == 0;
   if (!aligned || top == left || max(top, left) + 32 > n) {
+    const int row = top + threadIdx.x % 32 / 4 * 4, column = left + threadIdx.x % 4 * 4;
 #pragma unroll
     for (int i = 0; i < 32; ++i) {
       const int r = row + i / 4 % 4, c = column + i / 16 * 16 + i % 4;
       x[i / 16][i / 4 % 4][i % 4] = max(r, c) < n ? a[max(r, c) * n + min(r, c)] : 0.f;
     }
   } else if (left < top) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int half = i % 2, r = i / 2;
-      const float4 v = *reinterpret_cast<const float4*>(a + (row + r) * n + column + 16 * half);
-      x[half][r][0] = v.x, x[half][r][1] = v.y, x[half][r][2] = v.z, x[half][r][3] = v.w;
-    }
+    load_rows(x, a, n, top, left);
   } else {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const int half = i / 4, c = i % 4;
-      const float4 v = *reinterpret_cast<const float4*>(a + (column + 16 * half + c) * n + row);
-      x[half][0][c] = v.x, x[half][1][c] = v.y, x[half][2][c] = v.z, x[half][3][c] = v.w;
-    }
+    load_columns(x, a, n, top, left);
   }
 }
 
