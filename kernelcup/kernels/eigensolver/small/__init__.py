@@ -34,7 +34,7 @@ def _launch(a: Tensor, vectors: Tensor | None, precision: str) -> Tensor:
     size = 16 if n <= 16 else 32 if n <= 32 else 64
     values = a.new_empty(batch, n)
     kernel = jit.load(
-        SOURCE, "syev_block", N=size, FULL=n == size, WITH_VECTORS=vectors is not None
+        SOURCE, "syev_block", ORDER=size, FULL=n == size, WITH_VECTORS=vectors is not None
     )
     # Tolerances are made for n = 32, and the gates narrow below that.
     slack = max(1.0, min(n, 32) / 2) if precision == "fast" else 1.0

@@ -9,6 +9,7 @@
 // residuals and orthogonality. A matrix whose eigenvalues are too close for it goes on by Jacobi's
 // method, which has no hard cases. That is quicker alone for the smallest n, and for a matrix that
 // is all but diagonal.
+#include "hints.cuh"
 #include "jacobi.cuh"
 #include "sytd2.cuh"
 #include "tile.cuh"
@@ -22,8 +23,8 @@
 #define WITH_VECTORS 1  // 0 finds the eigenvalues alone
 #endif
 
-// A Newton–Schulz step turns an error E = QᵀQ − I into ¾E². These bound the 1-norm of E's columns.
-constexpr float LAST_STEP_ERROR = 2e-3f, HOPELESS_ERROR = 0.5f;
+// A Newton–Schulz step turns an error E = QᵀQ − I into ¾E². These bound half a row's 1-norm.
+constexpr float LAST_STEP_ERROR = 1.5e-3f, HOPELESS_ERROR = 0.4f;
 constexpr int MAX_STEPS = 5;
 constexpr int LEAST_DIRECT_ORDER = 5;
 constexpr float NEARLY_DIAGONAL = 1e-6f;  // of the largest entry
@@ -49,12 +50,12 @@ struct Input {
       const uint32_t own = __float_as_uint(entry[part]) & 0x7fffffff;
       bits = max(bits, own), off_bits = max(off_bits, column() < row(part) ? own : 0);
     }
-    const uint2 of_warp = make_uint2(warp_max(bits), warp_max(off_bits));
+    const uint2 of_warp =
+        make_uint2(__reduce_max_sync(FULL_WARP, bits), __reduce_max_sync(FULL_WARP, off_bits));
     if (threadIdx.x % 32 == 0) warp_largest[threadIdx.x / 32] = of_warp;
     __syncthreads();
-#pragma unroll
-    for (const uint2 other : warp_largest)
-      bits = max(bits, other.x), off_bits = max(off_bits, other.y);
+    const uint2 other = warp_largest[threadIdx.x % (THREADS / 32)];
+    bits = __reduce_max_sync(FULL_WARP, other.x), off_bits = __reduce_max_sync(FULL_WARP, other.y);
     nearly_diagonal = __uint_as_float(off_bits) <= NEARLY_DIAGONAL * __uint_as_float(bits);
     const uint32_t exponent = max(bits >> 23, 6u);
     scale = __uint_as_float((259 - exponent) << 23);
@@ -62,13 +63,14 @@ struct Input {
     return bits < 0x7f800000;
   }
 
-  // Puts the scaled matrix in tiles[0], and the identity in tiles[1].
-  DEVICE void stage(Tile* tiles) const {
+  // Puts the scaled matrix in tiles[0], and the identity in tiles[1], with its columns `folded`
+  // if asked.
+  DEVICE void stage(Tile* tiles, bool folds) const {
 #pragma unroll
     for (int part = 0; part < COUNT; ++part) {
       const int i = row(part), j = column();
       if (j <= i) tiles[0][i][j] = tiles[0][j][i] = entry[part] * scale;
-      tiles[1][i][j] = i == j;
+      tiles[1][i][j] = i == (folds ? folded(j) : j);
     }
     __syncthreads();
   }
@@ -80,62 +82,60 @@ DEVICE bool solve_directly(const Input& input, Tile* tiles, int n, float slack, 
   __shared__ float inverse_lengths[N];
   if (threadIdx.x < N) t.d[threadIdx.x] = 0;
   if (threadIdx.x <= N) t.e[threadIdx.x] = 0;
-  input.stage(tiles);
-  if (threadIdx.x < 2 * N)
-    reduce(tiles[0], n, t, tiles[1]);
+  input.stage(tiles, true);
+  if (warp_index() < TEAM / 32)
+    reduce(tiles[0], n, t, tiles[3]);
   else
-    join_barriers(n);
+    form_basis(tiles[3], t, n, WITH_VECTORS, tiles[1]);
   __syncthreads();
 
   const int index = threadIdx.x / 4;
   const float bound = gershgorin_bound(t);
+  BothEnds& ends = reinterpret_cast<BothEnds*>(tiles[2])[threadIdx.x / 32];
+  if (WITH_VECTORS) ends.fill(t, n, bound);
   if (WITH_VECTORS && shows_a_double_eigenvalue(t, n, bound * slack)) return false;
-  const float eigenvalue = find_eigenvalue(t, n, bound);
-  if (!WITH_VECTORS) {
-    if (threadIdx.x % 4 == 0 && index < n) values[index] = eigenvalue * input.inverse_scale;
-    return true;
-  }
-  const float inverse_length =
-      find_eigenvector(t, n, bound * slack, eigenvalue, tiles[0], tiles + 2);
+  // Each round that is left out takes five times the slack.
+  const int rounds = SECTION_ROUNDS - (slack >= 4) - (slack >= 8) - (slack >= 16);
+  const float eigenvalue = find_eigenvalue(t, n, bound, rounds);
+  if (threadIdx.x % 4 == 0 && index < n) values[index] = eigenvalue * input.inverse_scale;
+  if (!WITH_VECTORS) return true;
+  const float inverse_length = find_eigenvector(ends, bound * slack, eigenvalue, tiles[0]);
   if (threadIdx.x % 4 == 0) inverse_lengths[index] = inverse_length;
   __syncthreads();
 
-  Fragment q, error;
-  q.multiply<true>(tiles[1], tiles[0]);
-  q.each([&](int, int j, float& x) { x = j < n ? x * inverse_lengths[j] : 0; });
+  Fragment q, error;  // q has the vectors in rows.
+  q.multiply(tiles[0], tiles[1]);
+  q.each([&](int i, int, int b, int c) {
+    q.value[b][c] = i < n ? q.value[b][c] * inverse_lengths[i] : 0;
+  });
 #pragma unroll 1
   for (int step = 0; step < MAX_STEPS; ++step) {
-    Tile& stored = tiles[step % 2 ? 0 : 2];
-    q.store(stored);
+    q.store(tiles[2]);
     __syncthreads();
-    error.multiply<true>(stored, stored);
-    error.each([&](int i, int j, float& x) { x -= i == j && i < n; });
-    error.store(tiles[3]);
-    bool hopeless = false, rough = false;
-#pragma unroll
-    for (const auto& row : error.value) {
-      const float norm =
-          warp_sum<N / 4>((fabsf(row[0]) + fabsf(row[1])) + (fabsf(row[2]) + fabsf(row[3])));
-      hopeless |= !(norm < HOPELESS_ERROR),
-          rough |= !(norm * norm < LAST_STEP_ERROR * LAST_STEP_ERROR * slack);
-    }
-    const bool last = !__syncthreads_or(rough);
-    if (!last && __syncthreads_or(hopeless)) return false;
-    error.multiply<false>(stored, tiles[3]);
-    q.each([&](int i, int j, float& x) {
-      x = fmaf(-0.5f, error.value[i - q.row][j - q.column], x);
-      if (last && i < n && j < n) vectors[j * n + i] = x;
+    q.store_transposed(tiles[0]);
+    error.multiply(tiles[2], tiles[2]);
+    float norms[2] = {};
+    error.each([&](int i, int j, int b, int c) {
+      norms[c / 2] += fabsf(error.value[b][c] -= i == j && i < n);
     });
-    if (last) {
-      if (threadIdx.x % 4 == 0 && index < n) values[index] = eigenvalue * input.inverse_scale;
-      return true;
-    }
+    error.store(tiles[3]);
+    const float upper = warp_sum<4>(norms[0]), lower = warp_sum<4>(norms[1]);
+    const float allowed = LAST_STEP_ERROR * approx_sqrt(slack);
+    const bool last = !__syncthreads_or(!(upper < allowed && lower < allowed));
+    if (!last && __syncthreads_or(!(upper < HOPELESS_ERROR && lower < HOPELESS_ERROR)))
+      return false;
+    error.multiply(tiles[3], tiles[0]);
+    q.each([&](int i, int j, int b, int c) {
+      q.value[b][c] = fmaf(-0.5f, error.value[b][c], q.value[b][c]);
+      if (last && i < n && j < n) vectors[i * n + j] = q.value[b][c];
+    });
+    if (last) return true;
   }
   __syncthreads();
   return false;
 }
 
-// Puts T in tiles[0], to go on from where the direct method left Hᵀ in tiles[1]. Neighbours take
+// Puts T in tiles[0], to go on from where the direct method left H in tiles[1]. Neighbours take
 // the places that meet first, so a T that has fallen apart needs few rounds.
 DEVICE void stage_tridiagonal(const Tridiagonal& t, Tile* tiles, int n, float slack) {
   const int pairs = (n + 1) / 2, j = Input::column();
@@ -144,7 +144,7 @@ DEVICE void stage_tridiagonal(const Tridiagonal& t, Tile* tiles, int n, float sl
   const float negligible = 0.5f * approx_sqrt(n) * EPSILON * slack * gershgorin_bound(t);
   float h[Input::COUNT];
 #pragma unroll
-  for (int part = 0; part < Input::COUNT; ++part) h[part] = tiles[1][Input::row(part)][j];
+  for (int part = 0; part < Input::COUNT; ++part) h[part] = tiles[1][j][folded(Input::row(part))];
   __syncthreads();
 #pragma unroll
   for (int part = 0; part < Input::COUNT; ++part) {
@@ -213,7 +213,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (solve_directly(input, tiles, n, slack, t, values, vectors)) return;
     stage_tridiagonal(t, tiles, n, slack);
   } else {
-    input.stage(tiles);
+    input.stage(tiles, false);
   }
   solve_by_jacobi(input, tiles, n, slack, values, vectors);
 }

@@ -1,96 +1,147 @@
 // Householder reduction to a tridiagonal T = HᵀAH, with both matrices in registers.
 //
-// Thread i holds row i of A, and thread N + i row i of H, which starts as the identity. A reflector
-// acts on the columns of both alike, so all 2N threads run the same code. Each step shifts the rows
-// left by one place: register indices stay constant, and the loop stays small enough for the
-// instruction cache. A step has two exchanges through shared memory. Every thread then forms the
-// dot products for itself, which is quicker than five dependent shuffles.
+// Thread i holds row i of A. Each step shifts the rows left by one place: register indices stay
+// constant, and the loop stays small enough for the instruction cache. A step has two exchanges
+// through shared memory, which up to N = 32 stay within a warp. Every thread then forms the dot
+// products for itself, which is quicker than five dependent shuffles.
+//
+// Other warps multiply the reflectors out, a stage behind. The first never wait for them.
 #pragma once
 #include "approximate.cuh"
 #include "async.cuh"
+#include "hints.cuh"
 #include "tile.cuh"
 
-enum NamedBarrier { COLUMN_EXCHANGE = 1 };
+constexpr int TEAM = N < 32 ? 32 : N;  // the threads for A, and those for H
+enum NamedBarrier { COLUMN_EXCHANGE = 1, FIRST_HANDOVER };
 
 struct __align__(16) Tridiagonal {
   float d[N];
   float e[N + 4];  // e[k] joins k − 1 and k; e[0] and e[n] are zero
+  float taus[N];
 };
+
+// Where H keeps its column k: the second half is reversed, as twisted.cuh leaves its vectors.
+DEVICE constexpr int folded(int k) { return k < N / 2 ? k : N / 2 + N - 1 - k; }
 
 template <int COUNT, int FIRST = 0>
 DEVICE float dot(const float* x, const float* y) {
-  float sum[4] = {};
+  float sum[4];
 #pragma unroll
-  for (int j = FIRST; j < COUNT; ++j) sum[j % 4] = fmaf(x[j], y[j], sum[j % 4]);
+  for (int j = FIRST; j < COUNT; ++j)
+    sum[j % 4] = j < FIRST + 4 ? x[j] * y[j] : fmaf(x[j], y[j], sum[j % 4]);
+  if constexpr (COUNT - FIRST == 3) return sum[1] + sum[2] + sum[3];
   return (sum[0] + sum[1]) + (sum[2] + sum[3]);
 }
 
+constexpr int NARROWING = N == 64 ? 16 : 4;
+
+// A stage has the steps whose reflectors are longer than the next stage's width.
+DEVICE constexpr int next_width(int width) {
+  return width > NARROWING ? width - NARROWING : width > 4 ? width / 2 : 1;
+}
+
 struct Reduction {
-  // Under this, a column's squares may have underflowed; it is negligible anyway.
-  static constexpr float LEAST_SQUARE = 1e-30f;
+  // Under this a column is negligible, and τ² might overflow.
+  static constexpr float LEAST_SQUARE = 1e-20f;
 
   Tridiagonal& t;
-  Tile& h_transposed;
-  int n, k;
-  float head;     // this row's entry in column k
-  float tail[N];  // and those to its right
+  float* column;  // row k of the tile that keeps the columns
+  float* product;
+  const int row = threadIdx.x % N;
+  int place = row - 1;  // this row's, below the diagonal in column k
+  float head;           // this row's entry in column k
+  float tail[N];        // and those to its right
+  float v[N];           // column k below the diagonal
 
-  // Column k is final.
-  DEVICE void retire() {
-    if (threadIdx.x >= N) h_transposed[k][threadIdx.x - N] = head;
-    if (threadIdx.x == k) t.d[k] = head;
+  // Finished rows wrap round to the end.
+  DEVICE void exchange(float* buffer, float value) const {
+    buffer[place & (N - 1)] = value;
+    if constexpr (N <= 32)
+      __syncwarp();
+    else
+      barrier_sync(COLUMN_EXCHANGE, TEAM);
   }
 
-  // Runs the steps that need more than WIDTH − N/4 columns, then hands over to a narrower loop.
-  template <int WIDTH>
-  DEVICE void run(float* column, float* product) {
+  template <int WIDTH = N, int STAGE = 0>
+  DEVICE void run(int n) {
 #pragma unroll 1
-    for (; n - 1 - k > WIDTH - N / 4; ++k) {
-      const bool of_a = threadIdx.x < N, active = of_a && threadIdx.x > k;
-      const int place = (threadIdx.x - k - 1) % N;
-      if (of_a) column[place] = active ? head : 0;
-      barrier_sync(COLUMN_EXCHANGE, THREADS);
-      float v[WIDTH], p[WIDTH];
-      load_floats<WIDTH>(v, column);
-      retire();
-
+    for (int length = min(n - 1, WIDTH); length > next_width(WIDTH); --length) {
       const float square = dot<WIDTH>(v, v), partial = dot<WIDTH, 1>(tail, v);
-      const float length = copysignf(approx_sqrt(square), v[0]);
-      v[0] += length;
-      const float tau = square > LEAST_SQUARE ? approx_rcp(length * v[0]) : 0;
-      const float own_p = tau * fmaf(tail[0], v[0], partial);
-      if (of_a) product[place] = active ? own_p : 0;
-      barrier_sync(COLUMN_EXCHANGE, THREADS);
+      const float beta = copysignf(approx_sqrt(square), -v[0]);
+      v[0] -= beta;
+      const float own_p = fmaf(tail[0], v[0], partial);
+      exchange(product, own_p);
+      float p[WIDTH];
       load_floats<WIDTH>(p, product);
-      if (threadIdx.x == 0) t.e[k + 1] = -length;
 
-      // A −= v·pᵀ + (p − τ(pᵀv)v)·vᵀ, and H −= (τHv)·vᵀ.
-      const float own_v = active ? (place == 0 ? v[0] : head) : 0;
-      const float own_w = fmaf(-tau * own_v, dot<WIDTH>(p, v), own_p);
-      head = fmaf(-own_w, v[0], fmaf(-own_v, p[0], tail[0]));
+      const float inverse = approx_rcp(-beta * v[0]), tau = square > LEAST_SQUARE ? inverse : 0;
+      const float own_u = tau * (place == 0 ? v[0] : place > 0 ? head : 0);
+      if (place == -1) t.d[row] = head, t.e[row + 1] = beta, t.taus[row] = tau;
+
+      // With p = Av: A −= τv·pᵀ + (τp − τ²(pᵀv)v)·vᵀ. The next column goes ahead of the rest.
+      const float own_w = fmaf(-tau * own_u, dot<WIDTH>(p, v), tau * own_p);
+      head = fmaf(-own_w, v[0], fmaf(-own_u, p[0], tail[0]));
+      --place, column += PITCH;
+      exchange(column, place >= 0 ? head : 0);
 #pragma unroll
-      for (int j = 1; j < WIDTH; ++j) tail[j - 1] = fmaf(-own_w, v[j], fmaf(-own_v, p[j], tail[j]));
-      tail[WIDTH - 1] = 0;
+      for (int j = 1; j < WIDTH; ++j) tail[j - 1] = fmaf(-own_u, p[j], fmaf(-own_w, v[j], tail[j]));
+      load_floats<WIDTH>(v, column);
     }
-    if constexpr (WIDTH > N / 4) run<WIDTH - N / 4>(column, product);
+    barrier_arrive(FIRST_HANDOVER + STAGE, THREADS);
+    if constexpr (WIDTH > 4) run<next_width(WIDTH), STAGE + 1>(n);
   }
 };
 
-// The other threads only join the reduction's barriers. That costs nothing, and racecheck reports
-// false hazards after barriers that part of a block skipped.
-DEVICE void join_barriers(int n) {
-  for (int k = 2; k < 2 * n; ++k) barrier_sync(COLUMN_EXCHANGE, THREADS);
+// For the first TEAM threads, and n ≥ 2. `t` starts as zero. Row k of `columns` gets column k from
+// below the diagonal on, as it was before its own step.
+DEVICE void reduce(const Tile& a, int n, Tridiagonal& t, Tile& columns) {
+  __shared__ __align__(16) float product[N];
+  Reduction r{t, columns[0], product};
+  float entries[N];
+  load_floats<N>(entries, a[r.row]);
+  r.head = entries[0];
+  r.exchange(r.column, r.row ? r.head : 0);
+  load_floats<N>(r.v, r.column);
+#pragma unroll
+  for (int j = 0; j < N; ++j) r.tail[j] = j + 1 < N ? entries[j + 1] : 0;
+  r.run(n);
+  if (r.row == n - 2) t.d[n - 2] = r.head;
+  if (r.row == n - 1) t.e[n - 1] = r.head, t.d[n - 1] = r.tail[0];
 }
 
-// For the first 2N threads. `h_transposed` starts as the identity, and `t` as zero.
-DEVICE void reduce(const Tile& a, int n, Tridiagonal& t, Tile& h_transposed) {
-  __shared__ __align__(16) float column[N], product[N];
-  Reduction reduction{t, h_transposed, n, 0};
-  float row[N];
-  load_floats<N>(row, threadIdx.x < N ? a[threadIdx.x] : h_transposed[threadIdx.x - N]);
-  reduction.head = row[0];
+// A thread's row of H, which shifts as the rows of A do.
+struct Basis {
+  const Tridiagonal& t;
+  const Tile& columns;
+  float* finished;  // its row of the result
+  float tail[N];
+
+  template <int WIDTH = N, int STAGE = 0>
+  DEVICE void run(int n, bool works) {
+    barrier_sync(FIRST_HANDOVER + STAGE, THREADS);
+#pragma unroll 1
+    for (int k = max(n - 1 - WIDTH, 0); works && n - 1 - k > next_width(WIDTH); ++k) {
+      float v[WIDTH];
+      load_floats<WIDTH>(v, columns[k]);
+      v[0] -= t.e[k + 1];
+      const float along = -t.taus[k] * dot<WIDTH>(tail, v);
+      finished[folded(k + 1)] = fmaf(along, v[0], tail[0]);
 #pragma unroll
-  for (int j = 1; j < N; ++j) reduction.tail[j - 1] = row[j];
-  reduction.run<N>(column, product);
-  reduction.retire();
+      for (int j = 1; j < WIDTH; ++j) tail[j - 1] = fmaf(along, v[j], tail[j]);
+    }
+    if constexpr (WIDTH > 4) run<next_width(WIDTH), STAGE + 1>(n, works);
+  }
+};
+
+// For the other threads, of which one team works if H is `wanted`. `h` starts as the identity.
+// Its columns are `folded`.
+DEVICE void form_basis(const Tile& columns, const Tridiagonal& t, int n, bool wanted, Tile& h) {
+  const int row = threadIdx.x % N;
+  Basis basis{t, columns, h[row]};
+#pragma unroll
+  for (int j = 0; j < N; ++j) basis.tail[j] = j + 1 == row && row < n;
+  const bool works = wanted && warp_index() < 2 * TEAM / 32;
+  basis.run(n, works);
+  if (works) h[row][folded(n - 1)] = basis.tail[0];
 }

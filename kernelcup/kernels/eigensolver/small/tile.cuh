@@ -1,12 +1,13 @@
 // N×N fp32 matrices in shared memory, for a block of 4N threads.
 #pragma once
 #include "common.cuh"
+#include "mma.cuh"
 
-#ifndef N
-#define N 32
+#ifndef ORDER
+#define ORDER 32
 #endif
 
-constexpr int THREADS = 4 * N;
+constexpr int N = ORDER, THREADS = 4 * N;
 constexpr int PITCH = N + 4;
 constexpr float EPSILON = 0x1p-23f;
 
@@ -22,53 +23,74 @@ DEVICE void load_floats(float* target, const float* source) {
   }
 }
 
-// A thread's share of a tile: N/16 rows of four columns.
+// A thread's share of a tile, as mma.cuh lays out a result. A warp has 16 rows of N/2 columns.
 struct Fragment {
-  static constexpr int ROWS = N / 16;
-  int row = threadIdx.x / (N / 4) * ROWS, column = threadIdx.x % (N / 4) * 4;
-  float value[ROWS][4];
+  static constexpr int BLOCKS = N / 16;
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  const int top = threadIdx.x / 64 * 16, left = threadIdx.x / 32 % 2 * (N / 2);
+  float value[BLOCKS][4];
 
-  // Calls visit(row, column, value) on each entry.
+  // Calls visit(row, column, block, place) on each entry, which is value[block][place].
   template <typename Visit>
-  DEVICE void each(Visit visit) {
+  DEVICE void each(Visit visit) const {
 #pragma unroll
-    for (int r = 0; r < ROWS; ++r)
+    for (int b = 0; b < BLOCKS; ++b)
 #pragma unroll
-      for (int c = 0; c < 4; ++c) visit(row + r, column + c, value[r][c]);
+      for (int c = 0; c < 4; ++c) visit(top + g + c / 2 * 8, left + 8 * b + 2 * t + c % 2, b, c);
   }
 
   DEVICE void store(Tile& tile) const {
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r)
-      *reinterpret_cast<float4*>(&tile[row + r][column]) =
-          make_float4(value[r][0], value[r][1], value[r][2], value[r][3]);
+    each([&](int i, int j, int b, int c) {
+      if (c % 2 == 0)
+        *reinterpret_cast<float2*>(&tile[i][j]) = make_float2(value[b][c], value[b][c + 1]);
+    });
   }
 
-  // Becomes its share of XᵀY, or of XY.
-  template <bool TRANSPOSE_X>
-  DEVICE void multiply(const Tile& x, const Tile& y) {
-    each([](int, int, float& sum) { sum = 0; });
-#pragma unroll(N <= 32 ? N / 8 : 2)
-    for (int start = 0; start < N; start += 8) {
-      float left[ROWS][8];
+  DEVICE void store_transposed(Tile& tile) const {
+    each([&](int i, int j, int b, int c) { tile[j][i] = value[b][c]; });
+  }
+
+  // Four entries of a row, each as the sum of two in tf32.
+  struct Split {
+    uint32_t high[4], low[4];
+
+    DEVICE void load(const float* source) {
+      float x[4];
+      load_floats<4>(x, source);
 #pragma unroll
-      for (int r = 0; r < ROWS; ++r) {
-        if constexpr (TRANSPOSE_X) {
-#pragma unroll
-          for (int k = 0; k < 8; ++k) left[r][k] = x[start + k][row + r];
-        } else {
-          load_floats<8>(left[r], &x[row + r][start]);
-        }
-      }
-#pragma unroll
-      for (int k = 0; k < 8; ++k) {
-        float right[4];
-        load_floats<4>(right, &y[start + k][column]);
-#pragma unroll
-        for (int r = 0; r < ROWS; ++r)
-#pragma unroll
-          for (int c = 0; c < 4; ++c) value[r][c] = fmaf(left[r][k], right[c], value[r][c]);
+      for (int k = 0; k < 4; ++k) {
+        high[k] = (__float_as_uint(x[k]) + 0x1000) & ~0x1fffu;
+        low[k] = __float_as_uint(x[k] - __uint_as_float(high[k]));
       }
     }
+  };
+
+  // Becomes its share of XYᵀ, by three products in tf32. A lane takes a quarter of each sum's
+  // terms.
+  DEVICE void multiply(const Tile& x, const Tile& y) {
+    float sums[3][BLOCKS][4] = {};
+#pragma unroll
+    for (int start = 0; start < N / 4; start += 4) {
+      const int first = t * (N / 4) + start;
+      Split upper, lower;
+      upper.load(&x[top + g][first]), lower.load(&x[top + g + 8][first]);
+#pragma unroll
+      for (int b = 0; b < BLOCKS; ++b) {
+        Split right;
+        right.load(&y[left + 8 * b + g][first]);
+#pragma unroll
+        for (int k = 0; k < 4; k += 2) {
+          const uint32_t high[] = {upper.high[k], lower.high[k], upper.high[k + 1],
+                                   lower.high[k + 1]};
+          const uint32_t low[] = {upper.low[k], lower.low[k], upper.low[k + 1], lower.low[k + 1]};
+          mma_tf32(sums[0][b], high, right.high[k], right.high[k + 1]);
+          mma_tf32(sums[1][b], high, right.low[k], right.low[k + 1]);
+          mma_tf32(sums[2][b], low, right.high[k], right.high[k + 1]);
+        }
+      }
+    }
+    each([&](int, int, int b, int c) {
+      value[b][c] = sums[0][b][c] + (sums[1][b][c] + sums[2][b][c]);
+    });
   }
 };
