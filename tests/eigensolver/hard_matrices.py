@@ -238,17 +238,30 @@ def errors(a, values, q):
     return residual / unit, orthogonality / unit
 
 
+def product_less(x, y, near):
+    """x·y − near, for entries up to 1. A plain fp64 product would add errors of up to n epsilons."""
+    rounder = 1.5 * 2.0**33 * (1 + 1j if x.is_complex() else 1)  # to multiples of 2⁻¹⁹
+    x_high, y_high = x + rounder - rounder, y + rounder - rounder
+    return (x_high @ y_high - near) + x_high @ (y - y_high) + (x - x_high) @ y
+
+
 def frobenius_errors(a, values, q):
     """Each matrix's ‖AQ − QL‖/‖A‖ and ‖QᴴQ − I‖/√n, in epsilons of its type."""
     n, epsilon = a.shape[-1], torch.finfo(a.dtype).eps
     a, q = (x.to(torch.promote_types(x.dtype, F64)) for x in (a, q))
-    largest = a.abs().amax((-2, -1), keepdim=True).clamp_min(1e-300)
-    a, values = a / largest, values[..., None, :].double() / largest
+    scales = (-a.abs().amax((-2, -1), keepdim=True).frexp().exponent).clamp(max=1000)
+    a, values = a * scales.double().exp2(), values[..., None, :] * scales.double().exp2()
     norm = torch.linalg.matrix_norm
-    residual = norm(a @ q - q * values) / norm(a).clamp_min(1e-300)
-    defect = q.mH @ q
-    defect.diagonal(0, -2, -1).sub_(1)
-    return residual / epsilon, norm(defect) / math.sqrt(n) / epsilon
+    residual = norm(product_less(a, q, q * values)) / norm(a).clamp_min(1e-300)
+    defect = norm(product_less(q.mH, q, eye(n).to(q.device)))
+    return residual / epsilon, defect / math.sqrt(n) / epsilon
+
+
+def with_phases(a):
+    """A Hermitian matrix with the eigenvalues of real symmetric `a`."""
+    phases = torch.exp(1j * index(a.shape[-1]) ** 2).to(a.device)
+    lower = (a * phases[:, None] * phases.conj()).tril(-1)
+    return lower + lower.mH + torch.diag_embed(a.diagonal(0, -2, -1))
 
 
 def covariances(batch, n, dtype=torch.float32, device="cpu"):

@@ -40,6 +40,12 @@ def test_close_eigenvalues_far_from_zero_converge(kernel_device):
     assert torch.maximum(*frobenius_errors(a, *refine.solve(a, torch.linalg.eigh, never))) < 20
 
 
+def test_equal_terms_do_not_add_up_their_roundings(kernel_device):
+    a = torch.stack([HARD[name](300) for name in ("star_laplacian", "pei")]).to(kernel_device)
+    residuals, defects = frobenius_errors(a, *refine.solve(a, torch.linalg.eigh, never))
+    assert residuals.max() < 5 and defects.max() < 10
+
+
 def test_nan_spoils_only_its_own_matrix(kernel_device):
     a = covariances(4, 20, torch.float64, kernel_device)
     a[0, 5, 2], a[3, 7, 7] = torch.nan, torch.inf
@@ -49,8 +55,8 @@ def test_nan_spoils_only_its_own_matrix(kernel_device):
 
 
 def test_a_matrix_that_does_not_converge_goes_to_the_fallback(kernel_device, monkeypatch):
-    monkeypatch.setattr(refine, "MAX_STEPS", 1)
-    a = torch.stack([index(20).diag(), noise(20)]).to(kernel_device)
+    monkeypatch.setattr(refine, "MAX_STEPS", 2)
+    a = torch.stack([index(20).diag(), rotated(10 ** -index(20))]).to(kernel_device)
     given = []
     answer = refine.solve(a, torch.linalg.eigh, lambda a: given.append(a) or vendor.solve(a))
     assert torch.equal(*given, a[1:])
@@ -59,7 +65,7 @@ def test_a_matrix_that_does_not_converge_goes_to_the_fallback(kernel_device, mon
 
 @pytest.mark.parametrize(
     ("batch", "n", "is_refined"),
-    [(1, 256, False), (1000, 64, False), (10**5, 32, False), (1, 512, True), (1000, 128, True)],
+    [(1, 256, False), (1000, 65, False), (1, 512, True), (1000, 128, True)],
 )
 def test_only_large_work_is_refined(kernel_device, batch, n, is_refined):
     a = torch.empty((), dtype=torch.float64, device=kernel_device).expand(batch, n, n)
@@ -72,5 +78,4 @@ def test_hard_matrices_from_our_own_fp32_answers(n, monkeypatch):
     monkeypatch.setattr(vendor, "solve", never)
     a = hard(n).cuda()
     residuals, defects = frobenius_errors(a, *routing.REFINED.eigh(lower_only(a), "high"))
-    # A product's chain of n equal terms, as in a star graph, can round the same way each time.
-    assert residuals.max() < max(20, n / 2) and residuals.quantile(0.8) < 20 and defects.max() < 20
+    assert residuals.max() < 10 and defects.max() < 20

@@ -1,9 +1,9 @@
 """fp64 eigenpairs, by refining fp32 ones with Ogita and Aishima's iteration.
 
-A step is four fp64 products, and squares the error of vectors whose eigenvalues are well apart.
-Those of a cluster are solved again in fp32, from their own block of XᵀAX. That block is shifted to
-lie around zero, so each such solve gains fp32's precision on the cluster's width. Every step
-measures the residual and the orthogonality, and the host waits for that.
+A step is four or six fp64 products, and squares the error of vectors whose eigenvalues are well
+apart. Those of a cluster are solved again in fp32, from their own block of XᵀAX. That block is
+shifted to lie around zero, so each such solve gains fp32's precision on the cluster's width. Every
+step measures the residual and the orthogonality, and the host waits for that.
 """
 
 from collections.abc import Callable
@@ -23,6 +23,9 @@ EPSILON = 2.0**-52
 # step leaves ‖XᵀX − I‖/√n under it too. Both are Frobenius norms.
 TOLERANCE = 3 * EPSILON
 
+# Adding this rounds a number to a multiple of 2⁻¹⁹. Products of those sum exactly up to 2¹⁵.
+_ROUNDER = 1.5 * 2.0**33
+
 _FOLDER, _WARPS, _TILE = Path(__file__).parent, 8, 32
 
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
@@ -36,11 +39,16 @@ def solve(a: Tensor, in_fp32: Solver, fallback: Solver) -> tuple[Tensor, Tensor]
     values = values.to(a.dtype, memory_format=torch.contiguous_format)
     rows = vectors.mT.to(a.dtype, memory_format=torch.contiguous_format)
     del vectors
-    for _ in range(MAX_STEPS):
-        values, rows, done = _step(scaled, norms, values, rows, in_fp32)
+    # The first step starts from errors far above those of a plain product.
+    residuals = (rows @ scaled).addcmul_(rows, values[..., None], value=-1)
+    values, rows, _ = _step(residuals, norms, values, rows, in_fp32)
+    parts = _split(scaled)
+    del residuals, scaled
+    for _ in range(MAX_STEPS - 1):
+        values, rows, done = _step(_residuals(*parts, values, rows), norms, values, rows, in_fp32)
         if done.all():
             break
-    del scaled
+    del parts
     values, order = values.sort()
     values, vectors = values / scales[:, None], rows.take_along_dim(order[..., None], 1).mT
     if failed := np.flatnonzero(~done).tolist():
@@ -57,16 +65,34 @@ def _scaled(a: Tensor) -> tuple[Tensor, Tensor]:
     return whole.mul_(scales[:, None, None]).nan_to_num_(0), scales
 
 
+def _split(x: Tensor) -> tuple[Tensor, Tensor]:
+    high = (x + _ROUNDER).sub_(_ROUNDER)
+    return high, x - high
+
+
+def _residuals(a_high: Tensor, a_low: Tensor, values: Tensor, rows: Tensor) -> Tensor:
+    """XᵀA − LXᵀ, with the product of the leading bits exact (Ozaki's splitting).
+
+    A plain product errs by √n epsilons, and by up to n where equal terms all round one way.
+    """
+    high, low = _split(rows)
+    residuals = (high @ a_high).addcmul_(rows, values[..., None], value=-1)
+    return residuals.baddbmm_(low, a_high).baddbmm_(rows, a_low)
+
+
 def _step(
-    a: Tensor, norms: Tensor, shifts: Tensor, rows: Tensor, in_fp32: Solver
+    residuals: Tensor, norms: Tensor, shifts: Tensor, rows: Tensor, in_fp32: Solver
 ) -> tuple[Tensor, Tensor, NDArray[np.bool_]]:
     """Better eigenvalues than `shifts`, better vectors in rows, and which matrices are done."""
-    batch, n, _ = a.shape
+    batch, n, _ = rows.shape
     # The residuals are small, so this product rounds far less than XᵀAX would.
-    couplings = (rows @ a).addcmul_(rows, shifts[..., None], value=-1) @ rows.mT
+    couplings = residuals @ rows.mT
+    del residuals
     gram = rows @ rows.mT
+    # Only on the diagonal are the sums large. A tree of additions rounds them less than a chain.
+    torch.sum(rows.square(), -1, out=gram.diagonal(0, 1, 2))
     values = shifts.addcdiv(couplings.diagonal(0, 1, 2), gram.diagonal(0, 1, 2))
-    first, errors = a.new_empty(batch, n, dtype=torch.int32), a.new_empty(batch, n, 2)
+    first, errors = rows.new_empty(batch, n, dtype=torch.int32), rows.new_empty(batch, n, 2)
     measured = (couplings, gram, values, norms)
     _kernel("couplings").launch(
         -(-batch * n // _WARPS),
@@ -82,7 +108,7 @@ def _step(
     settled = left <= (TOLERANCE * norms) ** 2
     # A cluster starts at a vector if none from there on is linked to an earlier one.
     earliest = first.flip(1).cummin(1).values.flip(1)
-    starts = (earliest == torch.arange(n, device=a.device)) | settled[:, None]
+    starts = (earliest == torch.arange(n, device=rows.device)) | settled[:, None]
     done = settled & (defect <= TOLERANCE * n**0.5)
     on_host = torch.cat([starts.flatten(), done]).cpu().numpy()
 
