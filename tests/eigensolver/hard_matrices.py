@@ -239,7 +239,7 @@ def errors(a, values, q):
 
 
 def product_less(x, y, near):
-    """x·y − near, for entries up to 1. A plain fp64 product would add errors of up to n epsilons."""
+    """x·y − near, for entries up to 1. A plain fp64 product would err by up to n epsilons."""
     rounder = 1.5 * 2.0**33 * (1 + 1j if x.is_complex() else 1)  # to multiples of 2⁻¹⁹
     x_high, y_high = x + rounder - rounder, y + rounder - rounder
     return (x_high @ y_high - near) + x_high @ (y - y_high) + (x - x_high) @ y

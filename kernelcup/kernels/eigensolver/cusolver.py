@@ -62,10 +62,9 @@ def xsyev_batched(a: Tensor) -> tuple[Tensor, Tensor]:
     return _solve(a.mT.clone(memory_format=torch.contiguous_format), _syev, a.dtype, _WITH_VECTORS)
 
 
-def eigenvalues(a: Tensor) -> Tensor:
-    """`xsyev_batched`'s eigenvalues alone."""
-    work = a.mT.clone(memory_format=torch.contiguous_format)
-    return _solve(work, _syev, a.dtype, _VALUES_ONLY)[0]
+def xsyev_in_place(a: Tensor, with_vectors: bool = True) -> Tensor:
+    """`xsyev_batched`'s eigenvalues. It overwrites column-major `a`, with the vectors if wanted."""
+    return _solve(a.mT, _syev, a.dtype, _WITH_VECTORS if with_vectors else _VALUES_ONLY)[0]
 
 
 def _solve(work: Tensor, plan: Any, *options: object) -> tuple[Tensor, Tensor]:

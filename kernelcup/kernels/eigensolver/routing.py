@@ -11,7 +11,7 @@ from kernelcup.kernels import jit
 from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.dispatch import Dispatcher, Route, direct
 from kernelcup.kernels.eigensolver import involution, refine, small, syevd, vendor
-from kernelcup.kernels.eigensolver.small import tiny
+from kernelcup.kernels.eigensolver.small import heev, tiny
 
 # In fp32 above n = 4, a thread takes so long over a matrix that a CTA is quicker for small batches.
 _ALWAYS_TINY_ORDER, _LEAST_TINY_BATCH = 4, 4096
@@ -36,14 +36,18 @@ class Solvers(NamedTuple):
 def choose(a: Tensor, precision: str) -> Solvers:
     """`submission.py` takes the same routes for the problem's inputs."""
     batch, n, _ = a.shape
-    if a.is_complex() or not jit.can_launch(a.device):
+    if not jit.can_launch(a.device):
         return VENDOR
+    if a.is_complex():
+        return HEEV if heev.supports(a) else VENDOR
     is_double = a.dtype == torch.float64
     if n <= tiny.LARGEST_ORDER and (
         is_double or n <= _ALWAYS_TINY_ORDER or batch >= _LEAST_TINY_BATCH or not small.supports(a)
     ):
         return TINY
     if is_double:
+        if heev.supports(a):
+            return HEEV
         is_large = n >= _LEAST_REFINED_ORDER or a.numel() >= _LEAST_REFINED_ELEMENTS
         has_fast_fp64 = jit.current_gpu(a.device).arch.fast_fp64  # for refinement's products
         return REFINED if is_large and has_fast_fp64 and syevd.supports(a) else VENDOR
@@ -73,6 +77,7 @@ def _refined(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:
 
 
 TINY = Solvers("syevj_thread", lambda a, _: tiny.solve(a), lambda a, _: tiny.eigenvalues(a))
+HEEV = Solvers("heev_block", lambda a, _: heev.solve(a), lambda a, _: heev.eigenvalues(a))
 SMALL = Solvers("syev_block", small.solve, small.eigenvalues)
 SYEVD = Solvers("syevd", syevd.solve, syevd.eigenvalues)
 REFINED = Solvers("fp32, refined", _refined, lambda a, precision: _refined(a, precision)[0])

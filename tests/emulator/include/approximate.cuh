@@ -18,3 +18,8 @@ DEVICE double approx_rcp(double x) {
   };
   return upper(1 / upper(x));
 }
+
+DEVICE double approx_rsqrt(double x) {
+  auto upper = [](double v) { return __longlong_as_double(__double_as_longlong(v) >> 32 << 32); };
+  return upper(1 / sqrt(upper(x)));
+}
