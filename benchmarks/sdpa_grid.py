@@ -31,14 +31,19 @@ class Case(NamedTuple):
     q_len: int
     kv_len: int
     gradients: bool
+    masked: bool = False
 
 
 CASES = [Case(d, *n, g) for g, d, n in itertools.product((False, True), DIMS, LENGTHS)]
+CASES += [Case(d, 2048, 2048, g, masked=True) for g, d in itertools.product((False, True), DIMS)]
 
 
 def calls(case: Case) -> list[Callable[[], object]]:
-    """torch, `sdpa`, torch again and `compat`, each called once. Equal lengths are causal."""
-    batch, causal = max(1, min(32, 16384 // case.kv_len)), case.q_len == case.kv_len
+    """torch, `sdpa`, torch again and `compat`, each called once. Unmasked squares are causal."""
+    batch = max(1, min(32, 16384 // case.kv_len))
+    causal = case.q_len == case.kv_len and not case.masked
+    mask = torch.rand(batch, case.q_len, case.kv_len, device="cuda") < 0.7 if case.masked else None
+    shared_mask = None if mask is None else mask[:, None]
     rows_first = [
         torch.randn(batch, n, HEADS, case.dim, dtype=torch.bfloat16, device="cuda")
         for n in (case.q_len, case.kv_len, case.kv_len)
@@ -47,21 +52,22 @@ def calls(case: Case) -> list[Callable[[], object]]:
 
     def through_views(*tensors: torch.Tensor) -> torch.Tensor:
         q, k, v = (x.transpose(1, 2) for x in tensors)
-        return scaled_dot_product_attention(q, k, v, is_causal=causal).transpose(1, 2)
+        return scaled_dot_product_attention(q, k, v, shared_mask, is_causal=causal).transpose(1, 2)
 
     def bound(
-        attend: Callable[..., torch.Tensor], tensors: list[torch.Tensor], **options: bool
+        attend: Callable[..., torch.Tensor], tensors: list[torch.Tensor], **options: object
     ) -> Callable[[], object]:
         if not case.gradients:
             return lambda: attend(*tensors, **options)
         leaves, weights = [x.detach().requires_grad_() for x in tensors], tensors[0].clone()
         return lambda: torch.autograd.grad(attend(*leaves, **options), leaves, weights)
 
+    torch_options = {"attn_mask": shared_mask, "is_causal": causal}
     made = [
         bound(through_views, rows_first),
-        bound(sdpa, rows_first, causal=causal),
-        bound(scaled_dot_product_attention, heads_first, is_causal=causal),
-        bound(compat.scaled_dot_product_attention, heads_first, is_causal=causal),
+        bound(sdpa, rows_first, mask=mask, causal=causal),
+        bound(scaled_dot_product_attention, heads_first, **torch_options),
+        bound(compat.scaled_dot_product_attention, heads_first, **torch_options),
     ]
     for call in made:
         call()
@@ -69,7 +75,7 @@ def calls(case: Case) -> list[Callable[[], object]]:
 
 
 def microseconds(candidates: list[Callable[[], object]]) -> list[float]:
-    """The best of three rounds of about 2 ms, which the candidates take in turn."""
+    """The best of four rounds of about 2 ms. Each round starts with another candidate."""
 
     def mean(call: Callable[[], object], count: int) -> float:
         torch.cuda.synchronize()
@@ -80,19 +86,22 @@ def microseconds(candidates: list[Callable[[], object]]) -> list[float]:
         return 1e6 * (time.perf_counter() - start) / count
 
     count = math.ceil(2000 / mean(candidates[0], 2))
-    rounds = [[mean(call, count) for call in candidates] for _ in range(3)]
-    return [min(times) for times in zip(*rounds, strict=True)]
+    best = [math.inf] * len(candidates)
+    for first, step in itertools.product(range(4), range(len(candidates))):
+        turn = (first + step) % len(candidates)
+        best[turn] = min(best[turn], mean(candidates[turn], count))
+    return best
 
 
 def row(case: Case, times: list[float]) -> str:
     pairs = (times[:2], times[2:])
     cells = [f"{a:8.1f} {b:8.1f} {a / b:5.2f}×{'!' if b > a / 0.95 + 5 else ' '}" for a, b in pairs]
-    return "{:4} {:6} {:6} {:5} ".format(*case) + " ".join(cells)
+    return "{:4} {:6} {:6} {:5} {:5} ".format(*case) + " ".join(cells)
 
 
 def main() -> None:
     print(f"{torch.cuda.get_device_name()}, bf16, µs; ! is slower than 0.95× torch by over 5 µs")
-    print("   D     Sq    Skv  grad    torch     sdpa            torch   compat")
+    print("   D     Sq    Skv  grad  mask    torch     sdpa            torch   compat")
     for case in CASES:
         print(row(case, microseconds(calls(case))))
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.attention import FlashConfig, flash, packed
+from kernelcup.kernels.attention import FlashConfig, flash, packed, single_query
 from kernelcup.kernels.attention.call import Call
 from kernelcup.kernels.attention.mask_bits import mask_bits
 
@@ -46,6 +46,34 @@ def test_kernel_is_right(draw, assert_right, name, options):
     kernel, shape = KERNELS[name]
     data = draw(shape, **options)
     assert_right(data, kernel(Call(*data)))
+
+
+@pytest.mark.parametrize(("elements", "rows"), [(2, 21), (2, 1), (1, 21)])
+def test_an_unaligned_mask_is_padded_and_stays_expanded(
+    draw, assert_right, monkeypatch, elements, rows
+):
+    monkeypatch.setattr(flash, "MIN_PADDED_QUERIES", 21)
+    q, k, v, mask, *_ = draw((2, 1, 1, 21, 70, 16), dtype="fp16", masking="mask")
+    mask = mask[:elements, :rows].expand_as(mask)
+    assert flash._padded(mask).untyped_storage().nbytes() == elements * rows * 80
+    assert_right((q, k, v, mask, None, False), on_small_tiles(Call(q, k, v, mask)))
+
+
+@pytest.mark.parametrize("sm_count", [1, 6])
+@pytest.mark.parametrize("lowest_logit", [0, -200])
+def test_a_single_querys_gradients_match_plain_arithmetic(draw, sm_count, lowest_logit):
+    q, k, v, *_ = draw((2, 6, 2, 1, 131, 24), dtype="fp16")
+    q[..., 0], k[..., 0] = 4, lowest_logit
+    leaves, d_out = [x.double().requires_grad_() for x in (q, k, v)], q.flip(3)
+    keys, values = (x.repeat_interleave(3, dim=2) for x in leaves[1:])
+    logits = torch.einsum("bqhd,bkhd->bhqk", leaves[0], keys) / 4
+    out = torch.einsum("bhqk,bkhd->bqhd", logits.softmax(-1), values)
+    gpu = jit.current_gpu()._replace(sm_count=sm_count)
+    backward = single_query.prepare_backward(Call(q, k, v, scale=0.25), gpu)
+    ours = backward(d_out, q, k, v, out.detach().half(), logits.detach().logsumexp(-1).float())
+    for found, exact in zip(ours, torch.autograd.grad(out, leaves, d_out.double()), strict=True):
+        assert found.isfinite().all()  # In dq's first column, -200 multiplies a sum that cancels.
+        assert (found - exact)[..., 1:].norm() < 2e-3 * exact[..., 1:].norm()
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -2,8 +2,10 @@
 
 import pytest
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kernelcup.kernels import sdpa
+from kernelcup.kernels.attention import routing, through_torch
 
 pytestmark = pytest.mark.gpu
 
@@ -32,6 +34,14 @@ def normal(*shape, dtype=torch.bfloat16):
     return torch.randn(shape, device="cuda", dtype=dtype, generator=generator)
 
 
+@pytest.fixture(params=["short", "as if long"])
+def either_route(request, monkeypatch):
+    monkeypatch.setattr(routing.attend, "_routes", {})
+    if request.param != "short":
+        monkeypatch.setattr(through_torch, "MAX_SHORT_MULTIPLY_ADDS", 0)
+
+
+@pytest.mark.usefixtures("either_route")
 @pytest.mark.parametrize("hiding", ["nothing", "causal", "mask"])
 @pytest.mark.parametrize(
     ("q_len", "kv_len"),
@@ -54,6 +64,34 @@ def test_gradients_hold_at_other_head_sizes(dim, dtype, masked):
         mask = normal(2, 128, 256) > 0
         mask[:, 5] = False
     assert_close_with_gradients(q, k, v, 0.004, mask=mask, causal=True)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize(("group", "dim"), [(1, 256), (4, 160)])
+def test_gradients_hold_for_one_query_against_many_keys(group, dim, dtype):
+    q, (k, v) = normal(2, 1, 4 * group, dim, dtype=dtype), normal(2, 2, 17001, 4, dim, dtype=dtype)
+    assert_close_with_gradients(q, k, v, 0.01)
+
+    def gradients(weights, **options):
+        return torch.autograd.grad(attend(q.requires_grad_(), k, v), q, weights, **options)[0]
+
+    attend = sdpa
+    plain_way = gradients(weights := q.detach().flip(3))
+    others = [
+        gradients(weights, create_graph=True),
+        *gradients(weights[None], is_grads_batched=True),
+    ]
+    attend = torch.compile(sdpa, fullgraph=True, backend="aot_eager")
+    for other in (*others, gradients(weights)):
+        assert (other - plain_way).float().norm() < 0.02 * plain_way.float().norm()
+
+
+def test_a_remembered_route_follows_sdpa_kernel():
+    q, k, v = (x.requires_grad_() for x in normal(3, 2, 16, 2, 32))
+    sdpa(q, k, v)
+    with sdpa_kernel(SDPBackend.MATH):  # the one back end with second derivatives
+        (dq,) = torch.autograd.grad(sdpa(q, k, v).square().sum(), q, create_graph=True)
+    assert torch.autograd.grad(dq.sum(), k)[0].any()
 
 
 @pytest.mark.parametrize("length", [33, 65, 66, 129])

@@ -16,6 +16,7 @@ from kernelcup.kernels.attention.tiles import padded_dim
 SOURCE = Path(__file__).with_name("decode.cu")
 ROWS = KEYS = 16
 STAGES = 2  # tiles of keys that each warp has in flight
+_MAX_ONE_LAUNCH_ELEMENTS = 2**24  # of K: these are read before the host could launch combine.cu
 
 
 def accepts(call: Call) -> bool:
@@ -37,11 +38,13 @@ def _pipeline_bytes(call: Call, warps: int) -> int:
 
 
 def choose_config(call: Call, gpu: Gpu) -> DecodeConfig:
-    if call.kv_lengths is None:
-        return DecodeConfig(warps=4, blocks_per_sm=2)
-    # Unequal lengths need small pieces to keep every SM busy to the end.
     warps = 8 if _pipeline_bytes(call, 8) <= gpu.arch.shared_per_block else 4
-    return DecodeConfig(warps, blocks_per_sm=8, evict_first=False)
+    if call.kv_lengths is not None:
+        # Unequal lengths need small pieces to keep every SM busy to the end.
+        return DecodeConfig(warps, blocks_per_sm=8, evict_first=False)
+    if call.k.numel() <= _MAX_ONE_LAUNCH_ELEMENTS:
+        return DecodeConfig(warps, blocks_per_sm=1, cluster=16)
+    return DecodeConfig(warps=4, blocks_per_sm=2)
 
 
 def prepare(call: Call, gpu: Gpu, config: DecodeConfig) -> Launcher:

@@ -8,6 +8,7 @@ range ends at its element's length, so the keys past it are never read.
 
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.attention.call import Call, Launcher
@@ -19,6 +20,8 @@ from kernelcup.kernels.triton_launch import bind
 MAX_DIM = 256
 MIN_SPLIT_KEYS = 256  # below this a split's start and end cost more than it saves
 PROGRAMS_PER_SM = 4  # the keys are split until there are about this many
+MIN_PADDED_QUERIES = 256  # from here on, a copy of an unaligned mask costs less than it saves
+_VECTOR = 16  # bytes
 
 
 @triton.jit(do_not_specialize=["q_len", "kv_len", "kv_heads", "splits", "split_keys"])
@@ -33,6 +36,7 @@ def _flash(
     k_strides: tl.tuple,
     v_strides: tl.tuple,
     mask_strides: tl.tuple | None,
+    mask_width: int | None,
     q_len: int,
     kv_len: int,
     kv_heads: int,
@@ -59,7 +63,7 @@ def _flash(
     in_q = (query < q_len) & (column < DIM)
     queries = tl.load(q + offset(q_strides, element, query, head) + column, in_q, other=0.0)
 
-    start = split * split_keys
+    start = tl.multiple_of(split * split_keys, KEYS)
     end = tl.minimum(key_limit(lengths, element, kv_len), start + split_keys)
     if CAUSAL:
         end = tl.minimum(end, (tile * ROWS + ROWS - 1) // GROUP + 1)
@@ -76,12 +80,14 @@ def _flash(
         keys = tl.load(k_tile, in_kv, other=0.0)
         values = tl.load(v_tile, in_kv, other=0.0)
 
-        visible = (key[None, :] < end) & (query < q_len)
+        visible = key[None, :] < end
         if CAUSAL:
             visible &= key[None, :] <= query
         if mask is not None:
             mask_tile = mask + offset(mask_strides, element, query, key[None, :])
-            visible = tl.load(mask_tile, visible, other=0) != 0
+            # Bounded by the mask's own sizes, so that rows of 16n bytes are loaded as vectors.
+            in_mask = (key[None, :] < mask_width) & (query < q_len)
+            visible &= tl.load(mask_tile, in_mask, other=0) != 0
         scores = tl.dot(queries, tl.trans(keys), input_precision="tf32x3")
         scores = tl.where(visible, scores * scale, float("-inf"))
 
@@ -114,6 +120,8 @@ def choose_config(call: Call, gpu: Gpu) -> FlashConfig:
 
 def prepare(call: Call, gpu: Gpu, config: FlashConfig) -> Launcher:
     q, k, v, mask, _, causal = call[:6]
+    pads = mask is not None and q.shape[1] >= MIN_PADDED_QUERIES and not _has_whole_vectors(mask)
+    mask = _padded(mask) if pads and mask is not None else mask
     batch, q_len, heads, dim = q.shape
     _, kv_len, kv_heads, _ = k.shape
     if causal:
@@ -136,6 +144,7 @@ def prepare(call: Call, gpu: Gpu, config: FlashConfig) -> Launcher:
         k.stride()[:3],
         v.stride()[:3],
         None if mask is None else mask.stride(),
+        None if mask is None else mask.shape[2],
         q_len,
         kv_len,
         kv_heads,
@@ -152,4 +161,24 @@ def prepare(call: Call, gpu: Gpu, config: FlashConfig) -> Launcher:
         num_warps=config.warps,
         num_stages=config.stages,
     )
-    return with_combine(lambda call, target: kernel(*call[:5], target), q, splits, columns)
+
+    def attend(call: Call, target: Tensor) -> None:
+        q, k, v, mask, kv_lengths = call[:5]
+        kernel(q, k, v, _padded(mask) if pads and mask is not None else mask, kv_lengths, target)
+
+    return with_combine(attend, q, splits, columns)
+
+
+def _has_whole_vectors(mask: Tensor) -> bool:
+    """Any other mask is loaded byte by byte, outside the pipeline, which can double the time."""
+    batch, row, key = mask.stride()
+    return key == 1 and (mask.data_ptr() | batch | row | mask.shape[2]) % _VECTOR == 0
+
+
+def _padded(mask: Tensor) -> Tensor:
+    """A copy with rows of whole vectors. An expanded axis stays expanded."""
+    batch, q_len = (mask.shape[axis] if mask.stride(axis) else 1 for axis in (0, 1))
+    width = mask.shape[2]
+    padded = mask.new_empty(batch, q_len, width + -width % _VECTOR)
+    padded[..., :width] = mask[:batch, :q_len]
+    return padded.expand(*mask.shape[:2], -1)

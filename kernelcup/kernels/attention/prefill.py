@@ -19,6 +19,7 @@ ROWS, THREADS = 128, 384
 PANEL_COLUMNS = 64  # 128 bytes, the widest row that TMA swizzles
 STAGES = {64: 6, 128: 3}  # of K and V together, by head size: as many as fit
 _SORTED_BATCH = 32  # see lengths.cuh
+_MIN_DYNAMIC_STEPS = 32  # of a block: a kernel with fewer is over before the host has launched two
 _L2_BYTES = 16 << 20  # of K and V that causal work tiles may have in use at once
 _BARRIER_BYTES = 1024  # room for the work tiles and mbarriers behind the tiles
 
@@ -76,7 +77,9 @@ def prepare(call: Call, gpu: Gpu, config: PrefillConfig) -> Launcher:
     work = batch * heads * m_blocks
     # Dynamic scheduling costs a launch, to zero its counter. Work that the kernel can sort by cost
     # balances without it.
-    dynamic = work > resident and (causal or (kv_lengths is not None and batch > _SORTED_BATCH))
+    uneven = causal or (kv_lengths is not None and batch > _SORTED_BATCH)
+    steps = work * math.ceil(kv_len / KEYS) / resident
+    dynamic = uneven and work > resident and steps > _MIN_DYNAMIC_STEPS
     l2_kv_heads = max(1, _L2_BYTES // (4 * kv_len * dim)) if causal else 1
 
     l2_heads = min(l2_kv_heads, batch * kv_heads) * group

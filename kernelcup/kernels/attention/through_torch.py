@@ -13,6 +13,7 @@ from torch.backends.cuda import SDPAParams, can_use_efficient_attention, can_use
 from torch.nn.attention import SDPBackend
 
 from kernelcup.kernels.arch import Gpu
+from kernelcup.kernels.attention import single_query
 from kernelcup.kernels.attention.call import Call, Launcher
 from kernelcup.kernels.dispatch import transforms_active
 
@@ -20,7 +21,10 @@ MAX_BATCH = 65_535  # flash and cuDNN put the batch on a 16-bit grid axis
 MAX_MASK_ELEMENTS = 2**31 - 1  # the memory-efficient backward pass has 32-bit offsets into a mask
 _BIAS_ALIGNMENT = 16  # elements in a row of the memory-efficient back end's mask
 _CUDNN_TILE, _MAX_FLASH_DIM = 128, 256
+# Of Q·Kᵀ. With fewer the host takes longer than the device, forward and backward.
+MAX_SHORT_MULTIPLY_ADDS = 2**31
 _FLASH, _CUDNN = SDPBackend.FLASH_ATTENTION.value, SDPBackend.CUDNN_ATTENTION.value
+_flash_forward = torch.ops.aten._flash_attention_forward.default
 
 
 def prepare(call: Call, gpu: Gpu | None = None, config: None = None) -> Launcher:
@@ -29,12 +33,16 @@ def prepare(call: Call, gpu: Gpu | None = None, config: None = None) -> Launcher
         return _zeros
     if call.q.is_cuda and any(map(_is_misaligned, call[:3])):
         return _on_copies
-    attend = _unmasked if call.mask is None and call.kv_lengths is None else _masked
+    attend: Launcher = _unmasked if call.mask is None and call.kv_lengths is None else _masked
     batch, q_len = call.q.shape[:2]
     size = MAX_BATCH
     if attend is _masked:
         rows = q_len if call.mask is not None or call.causal else 1
         size = max(1, min(size, _mask_rows(call) // rows))
+    elif gpu and batch <= size and single_query.accepts(call) and _flash_takes(call):
+        attend = _while_flash_is_enabled(single_query.prepare(call, gpu))
+    elif _is_short(call) and _flash_takes(call):
+        attend = _while_flash_is_enabled(_flash)
     elif _needs_no_care(call):
         attend = _as_it_is
     if batch <= size:
@@ -65,6 +73,35 @@ def _zeros(call: Call) -> Tensor:
 def _mask_rows(call: Call) -> int:
     """How many rows of a mask one call of torch may get."""
     return MAX_MASK_ELEMENTS // (call.k.shape[1] + _BIAS_ALIGNMENT)
+
+
+def _is_short(call: Call) -> bool:
+    """Whether cuDNN's faster kernels would gain less than the host loses on the way to them."""
+    return call.q.numel() * call.k.shape[1] <= MAX_SHORT_MULTIPLY_ADDS
+
+
+def _flash_takes(call: Call) -> bool:
+    """Whether this unmasked call wants gradients, and can go to flash attention as it is."""
+    q, k, v = call[:3]
+    if not (call.needs_grad and q.is_cuda) or q.shape[3] % 8 or call.logit_scale <= 0:
+        return False
+    if transforms_active():
+        return False
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    grouped = q.shape[1] != k.shape[1]
+    return can_use_flash_attention(SDPAParams(q, k, v, None, call.dropout_p, call.causal, grouped))
+
+
+def _while_flash_is_enabled(attend: Launcher) -> Launcher:
+    """`sdpa_kernel` may switch it off after the launcher was prepared."""
+    return lambda call: attend(call) if torch._C._get_flash_sdp_enabled() else _unmasked(call)
+
+
+def _flash(call: Call) -> Tensor:
+    """This operator takes our layout, which saves autograd four transposes."""
+    q, k, v, _, _, causal, scale, p, _ = call
+    out = _flash_forward(q, k, v, None, None, q.shape[1], k.shape[1], p, causal, False, scale=scale)
+    return out[0].contiguous()
 
 
 def _needs_no_care(call: Call) -> bool:
@@ -108,9 +145,9 @@ def _masked(call: Call) -> Tensor:
         if call.causal:
             visible = visible.tril(first_row)
         # Back ends disagree on empty rows, so they see none: these attend evenly, then are zeroed.
-        empty = ~visible.any(-1)[:, :, None, None]
-        visible = (visible | empty[..., 0]).contiguous()[:, None]
-        return _attend(call, q.masked_fill(empty, 0), k, v, visible, False).masked_fill(empty, 0)
+        sees = visible.any(-1)[:, :, None, None]
+        visible = (visible | ~sees[..., 0]).contiguous()[:, None]
+        return _attend(call, q.where(sees, 0), k, v, visible, False).where(sees, 0)
 
     if mask.shape[1] <= (rows := _mask_rows(call)):
         return attend_rows(q, mask, 0).contiguous()
