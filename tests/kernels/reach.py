@@ -19,8 +19,9 @@ from tests.problem_files import ProblemFiles
 
 ORDERS = (3, 8, 32, 64, 65, 176, 256, 352, 512, 513, 1024, 1100, 2048, 4096, 8192, 11008, 16384)
 BATCHES = (1, 8, 60, 640)
-# Refinement reads results as it goes, so no plan gets past its first step.
-UNPLANNED = sorted(Path(routing.__file__).with_name("refine").glob("*.cu"))
+# Refinement reads results as it goes, and the vendor's route calls cuSOLVER: neither is planned.
+FOLDER = Path(routing.__file__).parent
+UNPLANNED = [*sorted(FOLDER.glob("refine/*.cu")), FOLDER / "finite_copy.cu"]
 
 
 def empty(*shape, dtype=torch.float32):
@@ -28,6 +29,9 @@ def empty(*shape, dtype=torch.float32):
 
 
 def call_eigh():
+    for dtype in (torch.float64, torch.complex64, torch.complex128):
+        for a in (empty(1, n, n, dtype=dtype) for n in (8, 32, 64)):
+            routing.choose(a, "high").eigh(a, "high")
     for n in ORDERS:
         for a in (empty(batch, n, n) for batch in BATCHES if batch * n * n <= 2**28):
             if (solvers := routing.choose(a, "high")) is routing.VENDOR:
