@@ -25,7 +25,7 @@ def on(card, **changes):
 
 @pytest.mark.parametrize("card", ["A100", "L4"])
 def test_each_function_runs_on_our_kernels(card):
-    a = family(325)  # beyond one SM in fp32, and beyond the caches of larft and larfb in 99 KB
+    a = family(390)  # beyond one SM in fp32, and beyond the caches of larft and larfb
     with on(card, sm_count=4):
         assert routing.choose(a, "high") is routing.SYEVD
         rough, values = eigh(lower_only(a), precision="fast"), eigvalsh(a, precision="fast")

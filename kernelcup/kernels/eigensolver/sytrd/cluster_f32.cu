@@ -1,11 +1,11 @@
-// Unblocked Householder tridiagonalisation of up to 1024 columns in fp32, a cluster for each matrix
-// (sm_90). LAPACK: sytd2, stopped `remaining` columns early.
+// Unblocked Householder tridiagonalisation of up to 1024 columns in fp32, a cluster for each matrix.
+// LAPACK: sytd2, stopped `remaining` columns early.
 //
 // The CTAs hold the lower triangle's tiles in registers and shared memory (f32_tiles.cuh). Each
 // slice of 64 rows also has a CTA for an owner, cyclically from the last one up. A column takes two
 // exchanges by st.async, and no other barrier: the tiles' warps send their parts of the symv to the
 // owners, which send v, w and the next column to all. Each exchange waits for the one before, so
-// one buffer is enough.
+// one buffer is enough. A cluster of one uses plain stores, and may stream some tiles from L2.
 #include "cluster.cuh"
 #include "scale.cuh"
 #include "f32_tiles.cuh"
@@ -15,10 +15,14 @@
 #define CLUSTER_SIZE 2
 #define SIDE 8  // the most slices
 #endif
+#ifndef STREAMED
+#define STREAMED 0  // tiles of a matrix
+#endif
 
 constexpr int OWNED = (SIDE + CLUSTER_SIZE - 1) / CLUSTER_SIZE,
               PASSES = (OWNED * TILE + THREADS - 1) / THREADS;
-constexpr int IN_SHARED = (SIDE * (SIDE + 1) / 2 + CLUSTER_SIZE - 1) / CLUSTER_SIZE - WARPS;
+constexpr int IN_SHARED =
+    (SIDE * (SIDE + 1) / 2 - STREAMED + CLUSTER_SIZE - 1) / CLUSTER_SIZE - WARPS;
 
 struct SharedStorage {
   StoredTile tiles[IN_SHARED];
@@ -44,7 +48,7 @@ DEVICE void send(void* at, int peer, T value, uint64_t* arrived) {
 
 struct Reduction {
   SharedStorage& s;
-  WarpTiles<IN_SHARED, false> tiles;
+  WarpTiles<IN_SHARED, (STREAMED > 0)> tiles;
   const int start;
   const Outputs out;
   const int side = tiles.side, rank = tiles.rank, warp = tiles.warp, lane = threadIdx.x % 32;
@@ -162,16 +166,17 @@ struct Reduction {
 };
 
 // The grid is batch × CLUSTER_SIZE.
-//   source      in   [batch, size, size]: the trailing part of an n×n matrix
-//   magnitudes  in   [batch], from max_abs.cu, if `source` is the whole and is to be scaled; or
+//   source      in       [batch, size, size]: the trailing part of an n×n matrix
+//   magnitudes  in       [batch], from max_abs.cu, if `source` is the whole and is to be scaled; or
 //               null
-//   scales      out  [batch], with `magnitudes`
-//   trailing    out  [batch, remaining, remaining]: the lower triangle of what is left
+//   scales      out      [batch], with `magnitudes`
+//   trailing    out      [batch, remaining, remaining]: the lower triangle of what is left
+//   overflow    scratch  [batch, STREAMED], or null
 // The last four are outputs as in block_f32.cu, and start as zeros.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     sytrd_cluster_f32(const float* source, int size, const uint32_t* magnitudes, float* scales,
-                      float* trailing, int remaining, int n, int padded, float* reflectors,
-                      float* taus, float* diagonal, float* offdiagonal) {
+                      float* trailing, int remaining, StoredTile* overflow, int n, int padded,
+                      float* reflectors, float* taus, float* diagonal, float* offdiagonal) {
   DYNAMIC_SHARED(memory);
   SharedStorage& s = *reinterpret_cast<SharedStorage*>(memory);
   const int side = (size + TILE - 1) / TILE, start = TILE * side - size,
@@ -188,7 +193,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     cluster_sync();
   }
   Reduction reduction{s,
-                      {s.tiles, nullptr, side, CLUSTER_SIZE, rank},
+                      {s.tiles, overflow + matrix * STREAMED, side, CLUSTER_SIZE, rank},
                       start,
                       {reflectors, taus, diagonal, offdiagonal, padded, matrix, n - TILE * side}};
   reduction.load({source + matrix * size * size, size, start, scale});

@@ -102,14 +102,18 @@ def _in_cluster(
     (batch, size, _), padded = source.shape, reduction.taus.shape[1]
     cluster, remaining = choose_cluster(batch, size, gpu)
     trailing, shared = source.new_empty(batch, remaining, remaining), gpu.arch.shared_per_block
+    side = _cluster_sides(gpu)[cluster]
+    streamed = max(0, _tiles(side) - cluster * (_IN_REGISTERS + _in_shared(gpu)))
+    overflow = source.new_empty(batch, streamed, _TILE, _TILE) if streamed else None
     kernel = launches.load(
         _CLUSTER,
         "sytrd_cluster_f32",
         CLUSTER_SIZE=cluster,
-        SIDE=_cluster_sides(gpu)[cluster],
+        SIDE=side,
+        STREAMED=streamed,
         SHARED_BYTES=shared,
     )
-    inputs = (source, size, magnitudes, reduction.scales, trailing, remaining, n, padded)
+    inputs = (source, size, magnitudes, reduction.scales, trailing, remaining, overflow, n, padded)
     arguments = (*inputs, *reduction.outputs)
     kernel.launch(batch * cluster, _THREADS, *arguments, shared=shared, cluster=cluster)
     return trailing
@@ -161,6 +165,8 @@ def _ctas_to_hold(side: int, gpu: Gpu) -> int:
 @functools.cache
 def _cluster_sides(gpu: Gpu) -> dict[int, int]:
     """The most slices of 64 rows that a cluster of each size holds."""
+    if gpu.max_cluster == 1:  # Streaming a few tiles is quicker than sharing them through L2.
+        return {1: 6}
     return {
         cluster: max(side for side in range(1, 17) if _ctas_to_hold(side, gpu) <= cluster)
         for cluster in (1, 2, 4, 8)
