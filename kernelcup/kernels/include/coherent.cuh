@@ -50,18 +50,12 @@ DEVICE void store_relaxed(T* target, T value) {
                  : "memory");
 }
 
-// As load_relaxed and store_relaxed, for a word in global memory or in any block's shared memory.
-DEVICE uint32_t load_generic(const uint32_t* source) {
-  uint32_t value;
-  asm volatile("ld.relaxed.gpu.b32 %0, [%1];" : "=r"(value) : "l"(source) : "memory");
-  return value;
-}
-
+// As store_relaxed, for a word in global memory or in any block's shared memory.
 DEVICE void store_generic(uint32_t* target, uint32_t value) {
   asm volatile("st.relaxed.gpu.b32 [%0], %1;" ::"l"(target), "r"(value) : "memory");
 }
 
-// Polls the block's own shared memory. Each word is indivisible.
+// The same for the block's own shared memory. Each word is indivisible.
 DEVICE uint32_t poll_shared(const uint32_t* source) {
   return *static_cast<const volatile uint32_t*>(source);
 }

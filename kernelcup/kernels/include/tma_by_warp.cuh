@@ -51,3 +51,4 @@ template <int PENDING = 0>
 DEVICE void tma_store_wait() {}
 
 DEVICE void tma_store_wait_read() {}
+DEVICE void fence_proxy_global() {}

@@ -18,7 +18,6 @@ DEVICE void store_relaxed(T* target, T value) {
   emu::progress();
 }
 
-DEVICE uint32_t load_generic(const uint32_t* source) { return load_relaxed(source); }
 DEVICE void store_generic(uint32_t* target, uint32_t value) { store_relaxed(target, value); }
 DEVICE uint32_t poll_shared(const uint32_t* source) { return load_relaxed(source); }
 DEVICE uint4 poll_shared(const uint4* source) { return load_relaxed(source); }

@@ -19,7 +19,7 @@ from kernelcup.kernels.eigensolver.occupancy import largest_cluster_for_each
 BAND = 32
 _PASS_GROUPS, _PRODUCT_SHAPE, _PRODUCT_BYTES = 4, (128, 64), 16384  # layout.cuh
 _MAX_POSITIONS, _RELAYS, _LINK_WORDS = 8, 3, 640  # chase.cu
-_THREADS, _ROWS, _STAGES = 320, 128, 6  # apply_blocks.cu
+_THREADS, _ROWS, _BUFFERS = 320, 128, 6  # apply_blocks.cu
 _CLUSTER_SIZES = (2, 4, 8, 16)
 
 
@@ -94,6 +94,7 @@ class Reduction:
             raise ValueError("this reduction keeps no vectors")
         (batch, n, _), tiles, stride = x.shape, self._tiles, self._blocks(self._groups)
         products = tensor_map.describe(self._products, (1, *_PRODUCT_SHAPE))
+        rows = tensor_map.describe(x.view(torch.float16), (1, _ROWS, 2 * BAND))
         for first in range(0, tiles, self._groups):
             groups = min(self._groups, tiles - first)
             passes, before = -(-groups // _PASS_GROUPS), first // _PASS_GROUPS
@@ -108,8 +109,8 @@ class Reduction:
             _load("apply_blocks").launch(
                 self._slabs * passes,
                 _THREADS,
-                *(x, products, counters, batch, n, first, stride),
-                shared=_STAGES * _PRODUCT_BYTES + 1024,
+                *(rows, products, counters, batch, n, first, stride),
+                shared=_BUFFERS * _PRODUCT_BYTES + 1024,
             )
         _load("normalize_columns").launch((tiles, batch), 1024, x, n)
 

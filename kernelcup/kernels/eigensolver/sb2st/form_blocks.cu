@@ -10,8 +10,8 @@
 #include "tma.cuh"
 #include "wgmma.cuh"
 
-// The tensor cores truncate: each step of a sum shortens it by about this. Rows 0 to 15 of a product
-// go through four steps and the last ones through one, so they are lengthened to match.
+// The tensor cores truncate: each step of a sum shortens it by about this. Rows 0 to 15 of a
+// product go through four steps and the last ones through one, so they are lengthened to match.
 constexpr double TRUNCATION = 0.24 * 0x1p-23;
 
 extern "C" __global__ void __launch_bounds__(WINDOW)

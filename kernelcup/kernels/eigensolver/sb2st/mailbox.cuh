@@ -46,7 +46,8 @@ DEVICE uint32_t poll(float (&values)[COUNT], const float* words, Turn turn) {
   uint32_t late = 0;
 #pragma unroll
   for (int i = 0; i < COUNT; i += 4) {
-    const Words<uint4> four{poll_shared(reinterpret_cast<const uint4*>(words + turn.slot * BAND + i))};
+    const Words<uint4> four{
+        poll_shared(reinterpret_cast<const uint4*>(words + turn.slot * BAND + i))};
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       values[i + j] = __uint_as_float(four.word[j]);
