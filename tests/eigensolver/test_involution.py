@@ -9,6 +9,7 @@ from kernelcup.kernels import jit
 from kernelcup.kernels.eigensolver import involution
 from problems.eigh.reference import check_implementation, generate_input
 from tests.eigensolver.hard_matrices import errors, hard_batch, lower_only, rotated
+from tests.emulator import CARDS
 
 N = 410
 INVOLUTIONS = ["sine_transform", "exchange", "signed_swaps"]
@@ -30,17 +31,17 @@ def solve_and_check(a):
     values, q = involution.solve(lower_only(a), general)
     passed, message, _ = check_implementation(a, (q, values))
     assert passed, message
-    return passed_on[-1]
+    return torch.cat(passed_on)
 
 
 @pytest.mark.parametrize(
-    "n", [31, 410, *(pytest.param(n, marks=pytest.mark.gpu) for n in (256, 512, 600, 1024))]
+    "n", [31, 410, *(pytest.param(n, marks=pytest.mark.gpu) for n in (128, 256, 512, 600, 1024))]
 )
 def test_ranks_may_differ_within_a_batch(kernel_device, n):
     if n > 512 and jit.current_gpu().arch.shared_per_block < 150_000:
         pytest.skip("needs more shared memory")
     a = of_ranks(n, [0, 1, n // 3, n // 2, n - 1, n]).to(kernel_device)
-    values, q = involution.attempt(lower_only(a), a.new_zeros(len(a), dtype=torch.bool))
+    values, q, _ = involution.attempt(lower_only(a))
     assert torch.equal(values, torch.linalg.eigvalsh(a).round())
     assert (a @ q - q * values[:, None]).norm(dim=1).max() < 2e-3
     assert errors(a, values, q)[1].max() < 5
@@ -51,8 +52,9 @@ def test_structured_involutions_are_taken_and_impostors_passed_on(kernel_device)
     assert torch.equal(solve_and_check(a), a[len(INVOLUTIONS) :])
 
 
+@pytest.mark.parametrize("kernel_device", [{"gpu": CARDS["L4"], "order": "random"}], indirect=True)
 def test_a_stowaway_goes_to_the_general_solver(kernel_device):
-    a = generate_input(4, N, 0, seed=4, case="clustered", stowaway=1)
+    a = generate_input(2, N, 0, seed=4, case="clustered", stowaway=1)
     assert len(solve_and_check(a)) == 1
 
 

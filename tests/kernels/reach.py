@@ -44,7 +44,7 @@ def call_eigh():
                 sketch.flag_failures(sketch.allocate(a, a), (a, a, a), a, 1.0, a)
             if involution.worth_probing(a):
                 involution.Probe(a)
-                involution.attempt(a, a)
+                involution.attempt(a)
 
 
 def call_the_others():

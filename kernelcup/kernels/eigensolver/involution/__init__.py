@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import launches, sketch
+from kernelcup.kernels.eigensolver import sketch
 from kernelcup.kernels.eigensolver.involution.probe import Probe
 from kernelcup.kernels.eigensolver.pinned_flags import PinnedFlags
 from kernelcup.kernels.eigensolver.syevd import capturing
@@ -28,7 +28,7 @@ __all__ = ["Probe", "solve", "worth_probing"]
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 # The gates narrow with n, and below this fp16 fails them.
-LEAST_ORDER = 256
+LEAST_ORDER = 128
 # An SM's registers hold 32 vectors of this length.
 LARGEST_ORDER = 1024
 # Under this batch·n³, the general solver is too quick to pay for the wait after a `Probe`.
@@ -51,15 +51,16 @@ def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
     """(L, Q) from the lower triangles of contiguous fp32 `a`."""
     if not _supports(a):
         return general(a)
-    flags = PinnedFlags(a)
-    values, vectors = attempt(a, flags.flags)
-    if failed := flags.wait():
-        values[failed], vectors[failed] = general(a[failed])
+    values, vectors, flags = attempt(a)
+    failed, step = flags.wait(), -(-len(a) // 2)  # by halves, to keep the scratch memory's bound
+    for start in range(0, len(failed), step):
+        part = failed[start : start + step]
+        values[part], vectors[part] = general(a[part])
     return values, vectors
 
 
-def attempt(a: Tensor, flags: Tensor) -> tuple[Tensor, Tensor]:
-    """L and Q as if every matrix were an involution. Sets `flags` [B] where that fails."""
+def attempt(a: Tensor) -> tuple[Tensor, Tensor, PinnedFlags]:
+    """L and Q as if every matrix were an involution, and flags for those where that fails."""
     batch, n, _ = a.shape
     count = -(-n // _PANEL)
 
@@ -69,29 +70,23 @@ def attempt(a: Tensor, flags: Tensor) -> tuple[Tensor, Tensor]:
 
     panels = a.new_empty(batch, count, 2 + count, _TILE_BYTES, dtype=torch.uint8)
     negatives = a.new_empty(batch, count, dtype=torch.int32)
-    sketched = sketch.allocate(a, None)
-    stream = launches.SideStream(jit.side_stream(a.device))
-    stream.fork()
     shared = count * (_TILE_BYTES + 64) + _FACTOR_OTHER_BYTES
     launch("factor", batch, 256, a, panels, negatives, n, shared=shared)
-    with stream.current():
-        sketch.fill(sketched, a)
-    stream.join()
+    sketched = sketch.allocate(a, None)
+    sketch.fill(sketched, a, pdl=jit.current_gpu().arch.pdl)
 
     values, rows = a.new_empty(batch, n), a.new_empty(batch, count * _PANEL, count * _PANEL)
-    residuals, doubtful = (
-        panels.new_empty(batch, count, _TILE_BYTES),
-        negatives.new_empty(1 + batch),
-    )
+    residuals = panels.new_empty(batch, count, _TILE_BYTES)
+    doubtful = negatives.new_empty(1 + batch)
     unit = n * 2.0**-23
     limit = UNMEASURED_UNITS * unit / n**0.5  # of a 2-norm, which is at least the 1-norm over √n
     inputs = (panels, negatives, sketched.products, sketched.norms, n, sketch.SEED, limit)
     outputs, (threads, shared) = (values, rows, residuals, doubtful), _expand_resources(count)
     launch("expand", batch * count, threads, *inputs, *outputs, shared=shared)
     launch("list_doubtful", batch, 64, residuals, doubtful)
-    answer = (a, values, rows)
-    sketch.flag_failures(sketched, answer, doubtful, MEASURED_UNITS * unit, flags, True)
-    return values, rows[:, :n, :n].mT
+    answer, flags = (a, values, rows), PinnedFlags(a)
+    sketch.flag_failures(sketched, answer, doubtful, MEASURED_UNITS * unit, flags.flags, True)
+    return values, rows[:, :n, :n].mT, flags
 
 
 def _supports(a: Tensor) -> bool:

@@ -21,29 +21,24 @@ struct SharedStorage {
 static_assert(sizeof(SharedStorage) <= SHARED_BYTES, "the launcher gives too little");
 #endif
 
-DEVICE void start_panel_copy(SharedStorage& shared, const Panel* panels, int p) {
-  uint4* const to = reinterpret_cast<uint4*>(shared.panels[p % 2].slots + p);
-  const uint4* const from = reinterpret_cast<const uint4*>(panels[p].slots + p);
-  const int chunks = 128 * (2 + PANELS - p);
+// Copies `rows` rows of `chunks` each, leaving a gap of GAP chunks after each.
+constexpr int GAP = 2;
+
+DEVICE void start_copy(void* shared, const void* global, int rows, int chunks, uint64_t* barrier) {
+  uint4* const to = static_cast<uint4*>(shared);
+  const uint4* const from = static_cast<const uint4*>(global);
 #if HAS_TMA
-  if (threadIdx.x) return;
-  mbarrier_arrive_expect_tx(shared.arrived + p % 2, 16 * chunks);
-  cp_async_bulk(to, from, 16 * chunks, shared.arrived + p % 2);
+  if (threadIdx.x >= 32) return;
+  if (threadIdx.x == 0) mbarrier_arrive_expect_tx(barrier, 16 * rows * chunks);
+  __syncwarp();
+  if (const int row = threadIdx.x; row < rows)
+    cp_async_bulk(to + row * (chunks + GAP), from + row * chunks, 16 * chunks, barrier);
 #else
 #pragma unroll 4
-  for (int i = threadIdx.x; i < chunks; i += THREADS) cp_async16(to + i, from + i);
-  cp_async_arrive(shared.arrived + p % 2);
+  for (int i = threadIdx.x; i < rows * chunks; i += THREADS)
+    cp_async16(to + i + (rows > 1 ? i / chunks * GAP : 0), from + i);
+  cp_async_arrive(barrier);
 #endif
-}
-
-// Tile i gets the columns of (AG)ᵀ from 32i on.
-DEVICE void start_sketch_copy(Tile* to, const uint4* sketch) {
-#pragma unroll 4
-  for (int i = threadIdx.x; i < 128 * PANELS; i += THREADS) {
-    const int row = i / (4 * PANELS), chunk = i % (4 * PANELS);
-    cp_async16(&to[chunk / 4].chunk(4 * row + chunk % 4), sketch + i);
-  }
-  cp_async_commit();
 }
 
 // The lane's row of an 8×8 matrix for ldmatrix. Of each 16 rows, 4t + 2j + e stands in for row
@@ -140,7 +135,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   if (threadIdx.x < 2) mbarrier_init(shared.arrived + threadIdx.x, HAS_TMA ? 1 : THREADS);
   mbarrier_init_fence();
   __syncthreads();
-  start_panel_copy(shared, panels, slab);
+  const auto fetch = [&](int p) {
+    start_copy(shared.panels[p % 2].slots + p, panels[p].slots + p, 1, 128 * (2 + PANELS - p),
+               shared.arrived + p % 2);
+  };
+  fetch(slab);
   if (blockIdx.x + threadIdx.x == 0) *doubtful = 0;
   const uint32_t signs = lane < PANELS ? negatives[matrix * PANELS + lane] : 0;
   const float norm = lane < PANELS ? norms[matrix * PANELS + lane] : 0.f;
@@ -157,9 +156,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   for (int p = slab; p >= 0; --p) {
     __syncthreads();
     if (p)
-      start_panel_copy(shared, panels, p - 1);
+      fetch(p - 1);
     else
-      start_sketch_copy(shared.panels[1].slots, sketches + matrix * SKETCH_ROWS * 4 * PANELS);
+      start_copy(shared.panels + 1, sketches + matrix * SKETCH_ROWS * 4 * PANELS, PROBES,
+                 4 * PANELS, shared.arrived + 1);
     mbarrier_wait(shared.arrived + p % 2, (slab - p) / 2 % 2);
     reflect(y, shared, p, p + (p < slab), group, part);
   }
@@ -178,8 +178,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     if (place < n && part == 0 && lane % 4 == 0) values[matrix * n + place] = own_values[below];
     rows[below] = reinterpret_cast<float4*>(vectors) + (matrix * 32 * PANELS + place) * 8 * PANELS;
   }
-  cp_async_wait();
-  __syncthreads();
+  __syncthreads();  // for `parts`
+  mbarrier_wait(shared.arrived + 1, (slab + 1) / 2 % 2);
+  const uint2* const sketch_rows = reinterpret_cast<const uint2*>(shared.panels + 1);
   Sums of_sketch = {}, of_probes = {};
 #pragma unroll
   for (int e = 0; e < 2 * OWN; ++e) {
@@ -194,11 +195,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                            pack_half2(second[0], second[1]), pack_half2(second[2], second[3])};
     ProbeRows sketch;
 #pragma unroll
-    for (int j = 0; j < PROBE_TILES; ++j) {
-      const int chunk = 32 * j + lane / 4 * 4 + 2 * half + lane / 2 % 2;
+    for (int j = 0; j < PROBE_TILES; ++j)
       sketch.tiles[j] =
-          reinterpret_cast<const uint2*>(&shared.panels[1].slots[i].chunk(chunk))[lane % 2];
-    }
+          sketch_rows[(8 * j + lane / 4) * 2 * (4 * PANELS + GAP) + 8 * i + 4 * half + lane % 4];
     multiply_add(of_sketch, q, sketch);
     multiply_add(of_probes, q, probe_rows(2 * i + half, seed));
   }

@@ -11,7 +11,7 @@
 //   that. doubtful   in, out  the number of such matrices, zero at first, and then their places
 extern "C" __global__ void __launch_bounds__(64)
     list_doubtful(const Tile* residuals, int* doubtful) {
-  __shared__ float products[32][36];
+  __shared__ Gram products;
   __shared__ bool are_small[2];
   const int lane = threadIdx.x % 32;
   residuals += int64_t(blockIdx.x) * PANELS;
@@ -20,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(64)
     gram(products, residuals, PANELS);
     float sum = 0.f;
 #pragma unroll
-    for (int k = 0; k < PROBES; ++k) sum += fabsf(products[k][lane]);
+    for (int k = 0; k < PROBES; ++k) sum += fabsf(products[35 * k + lane]);
     is_small = sum <= 2 * 2 * PROBES;
   } else {
 #pragma unroll 16

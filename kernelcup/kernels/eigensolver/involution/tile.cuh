@@ -4,7 +4,7 @@
 #include "mma.cuh"
 
 #ifndef PANELS
-#define PANELS 16  // the order, padded with the identity, over 32
+#define PANELS 16  // the order, padded with zeros, over 32
 #endif
 
 // 32×32 fp16 values by rows. Chunk 32j + lane is row 8j + g, and columns 8t to 8t + 7. They are
@@ -60,9 +60,12 @@ DEVICE uint4 rounded_chunk(const Sums& sums, int below) {
   return make_uint4(pair(0), pair(1), pair(2), pair(3));
 }
 
+// Entry (i, j) is at 35i + j, so that each row's diagonal entry starts a line of 36.
+typedef float Gram[32 * 36];
+
 // One warp forms XᵀX for the `count` tiles of X. It goes from the last tile to the first, whose
 // terms are the largest, since the tensor cores truncate their sums.
-DEVICE void gram(float (&product)[32][36], const Tile* tiles, int count) {
+DEVICE void gram(Gram& product, const Tile* tiles, int count) {
   constexpr int DEPTH = 4;
   const int lane = threadIdx.x % 32;
   Sums sums[2] = {};
@@ -91,7 +94,7 @@ DEVICE void gram(float (&product)[32][36], const Tile* tiles, int count) {
 #pragma unroll
   for (int i = 0; i < 32; ++i) {
     const int m = i / 16, j = i / 4 % 4, e = i % 4;
-    product[column(2 * m + e / 2, lane / 4)][column(j, lane % 4 * 2 + e % 2)] = sums[m][j][e];
+    product[35 * column(2 * m + e / 2, lane / 4) + column(j, lane % 4 * 2 + e % 2)] = sums[m][j][e];
   }
   __syncwarp();
 }

@@ -49,11 +49,13 @@ def allocate(a: Tensor, scales: Tensor | None) -> Sketch:
     return Sketch(scales, products, a.new_empty(batch, strips))
 
 
-def fill(sketch: Sketch, a: Tensor) -> None:
-    """The pass over A, which may run beside the solver."""
+def fill(sketch: Sketch, a: Tensor, pdl: bool = False) -> None:
+    """The pass over A, which may run beside the solver: with `pdl`, beside the kernel before."""
     batch, strips = sketch.norms.shape
     kernel = launches.load(_MULTIPLY, "multiply_probes")
-    kernel.launch(-(-batch * strips // 2), 64, a, *sketch, batch, a.shape[-1], strips, SEED)
+    kernel.launch(
+        -(-batch * strips // 2), 64, a, *sketch, batch, a.shape[-1], strips, SEED, pdl=pdl
+    )
 
 
 def check(sketch: Sketch, values: Tensor, limit: float, flags: Tensor) -> Check:

@@ -56,4 +56,6 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS, 8)
   for (const float magnitude : magnitudes) norm = fmaxf(norm, warp_sum<4>(magnitude));
   norm = warp_max(norm);
   if (threadIdx.x % 32 == 0) norms[strip] = norm;
+  // With `pdl` this runs beside the kernel before, and must only not end first.
+  if (blockIdx.x == gridDim.x - 1) wait_for_previous_kernel();
 }
