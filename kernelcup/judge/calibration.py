@@ -14,7 +14,7 @@ from kernelcup import stats
 from kernelcup.judge.contestant import Call, Contestant
 from kernelcup.judge.instruments import Instruments
 from kernelcup.judge.samples import Sample
-from kernelcup.judge.stopwatch import Reading
+from kernelcup.judge.stopwatch import PATIENCE_S, Reading
 from kernelcup.runner.signals import Turn
 
 _EMPTY_CALLS = {"cuda": 64, "cpu": 8}
@@ -125,7 +125,9 @@ class GpuCalibration:
         allowed_s = _COLLECTING_S + _PER_TENSOR_S * call.output_tensors
         allowed_s += sum(n / _COLLECTING_BYTES_PER_S[at] for at, n in call.output_bytes.items())
         late_s = max(reading.collecting_s - allowed_s, 0) + min(reading.interrupted_s, empty_s)
-        late_s += max(reading.queueing_s - time_s - _QUEUEING_S, 0)
+        # A host that was still at it when the turn began did not overlap the turn's time.
+        overlap_s = time_s if reading.queueing_s < PATIENCE_S else 0
+        late_s += max(reading.queueing_s - overlap_s - _QUEUEING_S, 0)
         margin_s = self._empty.interval[1] - self._empty.value
         return Sample(
             time_s,

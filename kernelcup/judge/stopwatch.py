@@ -18,7 +18,7 @@ from kernelcup.runner import memory
 from kernelcup.runner.signals import Signals, Step, Turn
 
 # For a runner to queue a call. One that takes longer is probably waiting for the GPU.
-_PATIENCE_S = 0.025
+PATIENCE_S = 0.025
 # The judge keeps the GPU this long after READY. It measures the SM's clock then, and the runner's
 # stream gets past its wait, so that a runner gains nothing by leaving the wait out.
 _TAIL_S = 50e-6
@@ -111,7 +111,7 @@ class GpuStopwatch:
             write_input()
             watcher.flush()
             # The whole turn is queued behind the watch, so this host's speed is no part of it.
-            if turn is Turn.SHORT and queueing_s < _PATIENCE_S:
+            if turn is Turn.SHORT and queueing_s < PATIENCE_S:
                 watcher.pause()
             else:
                 signals.queue_wait(Step.DONE, call, watcher.stream)
@@ -147,6 +147,6 @@ class GpuStopwatch:
 
     def _wait_until_queued(self, call: int) -> float:
         counters, queued, started = self._signals.counters, int(Step.QUEUED), time.perf_counter()
-        while counters[queued] != call and time.perf_counter() - started < _PATIENCE_S:
+        while counters[queued] != call and time.perf_counter() - started < PATIENCE_S:
             pass
         return time.perf_counter() - started

@@ -89,7 +89,8 @@ def test_the_mean_counts_a_slow_path_but_not_warming_up(judge_all):
     sampling = Sampling(budget_s=0, min_calls=10)
     result = judge_all({"slow": SLOW_AT_TIMES}, mode=Mode.BENCHMARK, sampling=sampling)["slow"]
     (case,) = result.cases
-    assert case.time_s >= 0.1 / 5
+    # On a GPU one call in ten is excused the 25 ms that the judge waits for it to be queued.
+    assert case.time_s >= (0.2 - 0.027 * (result.device.type == "cuda")) / 10
     assert case.median_s < case.time_s
     assert max(case.samples_s) < 3
 

@@ -90,6 +90,11 @@ def test_a_slow_host_is_late_before_the_turn_or_after_it(calibration):
     assert lateness == pytest.approx([0, 2000 * US, 2000 * US], abs=1 * US)
 
 
+def test_the_wait_for_a_call_that_was_never_queued_is_late_beside_its_turn(calibration):
+    sample = calibration.sample(call(280 + 75_000, queueing_s=0.025))
+    assert sample.time_s + sample.late_s == pytest.approx(0.099, abs=10 * US)
+
+
 @pytest.mark.parametrize(
     ("card", "turn"),
     [
