@@ -14,6 +14,7 @@ benchmarks:
   - {operation: add, n: 2048}
   - {operation: matmul, n: 2048}
   - {operation: copy_, n: 4096}
+  - {operation: matmul, n: 3072}
   - {operation: add, n: 8192}
   - {operation: matmul, n: 4096}
   - {operation: matmul, n: 7168}
