@@ -1,5 +1,7 @@
 """What `memory` does on a GPU with NVIDIA's driver, done through torch alone."""
 
+import os
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,6 +28,9 @@ def allocate(least_bytes: int) -> tuple[Buffer, bytes]:
     _, handle, _, _, counter, place, _, _ = storage._share_cuda_()
     # The judge outlives the runner, so torch need not count the runner's references.
     storage._release_ipc_counter_cuda(counter, place)
+    # The driver's file for torch's event, which no runner opens, would outlive this process.
+    for file in Path("/dev/shm").glob(f"cuda.shm.*.{os.getpid():x}.*"):
+        file.unlink()
     torch.cuda.synchronize()
     return Buffer.over(content), handle
 
