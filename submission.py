@@ -12,7 +12,7 @@ def general(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     if small.supports(a):  # n ≤ 64: one launch, a CTA for each matrix
         return small.solve(a, "fast")
-    if syevd.supports(a):  # sytrd, stedc and ormtr
+    if syevd.supports(a):  # sytrd, stedc and ormtr; in two stages for a few large matrices
         return syevd.solve(a, "fast", started)
     if not a.is_cuda:
         return torch.linalg.eigh(a)

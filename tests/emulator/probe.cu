@@ -4,9 +4,10 @@
 #include "coherent.cuh"
 #include "half.cuh"
 #include "mma.cuh"
+#include "mma_f64.cuh"
 #include "warp.cuh"
 
-// a is [16][16] and b is [8][16], both k-major; out is five [16][8] products.
+// a is [16][16] and b is [8][16], both k-major; out is six [16][8] products.
 extern "C" __global__ void products(const float* a, const float* b, float* out) {
   const int g = threadIdx.x / 4, t = threadIdx.x % 4;
   uint32_t ah[4], ab[4], at[4], bh[2], bb[2], bt[2];
@@ -21,7 +22,7 @@ extern "C" __global__ void products(const float* a, const float* b, float* out) 
     bb[i] = pack_bfloat2(b[g * 16 + i * 8 + 2 * t], b[g * 16 + i * 8 + 2 * t + 1]);
     bt[i] = float_to_tf32(b[g * 16 + i * 4 + t]);
   }
-  float d[5][4] = {{1, 1, 1, 1}};
+  float d[6][4] = {{1, 1, 1, 1}};
   uint32_t halves[2] = {};
   mma_f16(d[0], ah, bh[0], bh[1]);
   mma_f16_k8(d[1], {ah[0], ah[1]}, bh[0]);
@@ -29,7 +30,10 @@ extern "C" __global__ void products(const float* a, const float* b, float* out) 
   mma_tf32(d[3], at, bt[0], bt[1]);
   mma_f16_half(halves, ah, bh[0], bh[1]);
   for (int i = 0; i < 4; ++i) d[4][i] = half_to_float(halves[i / 2] >> i % 2 * 16);
-  for (int kind = 0; kind < 5; ++kind)
+  double wide[4] = {};
+  mma_f64(wide, a[g * 16 + t], a[(g + 8) * 16 + t], b[g * 16 + t]);
+  for (int i = 0; i < 4; ++i) d[5][i] = wide[i];
+  for (int kind = 0; kind < 6; ++kind)
     for (int i = 0; i < 4; ++i) out[kind * 128 + (g + i / 2 * 8) * 8 + 2 * t + i % 2] = d[kind][i];
 }
 

@@ -23,10 +23,10 @@ def randn(kernel_device):
 
 def test_tensor_core_products(randn):
     a, b = (4 * randn(16, 16)).round(), (2 * randn(8, 16)).round()
-    out = a.new_empty(5, 16, 8)
+    out = a.new_empty(6, 16, 8)
     probe("products").launch(1, 32, a, b, out)
-    full, short = a @ b.T, a[:, :8] @ b[:, :8].T
-    assert torch.equal(out, torch.stack([full + 1, short, full, short, full]))
+    full, short, shortest = (a[:, :k] @ b[:, :k].T for k in (16, 8, 4))
+    assert torch.equal(out, torch.stack([full + 1, short, full, short, full, shortest]))
 
 
 @pytest.mark.parametrize("sign", [1.0, -1.0])

@@ -1,7 +1,8 @@
 """The general eigensolver, as LAPACK's syevd: sytrd, stedc and ormtr.
 
 "high" works in fp32 and split precision. "fast" stores the matrix and the vectors in fp16. It
-estimates every residual, measures those that seem large, and solves the failures again.
+estimates every residual, measures those that seem large, and solves the failures again. A few large
+matrices go to two_stage/ in either precision.
 """
 
 import functools
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.arch import Gpu
-from kernelcup.kernels.eigensolver import launches, ormtr, sketch, stedc, sytrd
+from kernelcup.kernels.eigensolver import launches, ormtr, sketch, stedc, sytrd, two_stage
 from kernelcup.kernels.eigensolver.pinned_flags import PinnedFlags
 from kernelcup.kernels.eigensolver.precision import FP16, FP32, FP32_FP64, PhasePrecision
 from kernelcup.kernels.eigensolver.stedc import laed3
@@ -65,11 +66,16 @@ def solve(a: Tensor, precision: str, started: Speculation = None) -> tuple[Tenso
 def eigenvalues(a: Tensor, precision: str) -> Tensor:
     """`solve`'s L alone. It needs no check in fp16, since its error lacks the residual's √n."""
     phases = FP32_FP64 if precision == "high" else FP16 if _suits_fp16(a) else FP32
+    if phases is not FP16 and two_stage.beats_fp32(a):
+        return _unscaled(*two_stage.eigenvalues(a, phases))
     return launches.replayed(_eigenvalue_phases, a, phases)[0]
 
 
 def in_fp32(a: Tensor, precision: PhasePrecision, crowded: bool = False) -> tuple[Tensor, Tensor]:
     """L and Q with fp32 storage. If `crowded`, it leaves all the SMs it can to other streams."""
+    if two_stage.beats_fp32(a) and not crowded:
+        scales, values, vectors = two_stage.solve(a, precision, in_order=capturing(a))
+        return _unscaled(scales, values), vectors
     room = SCRATCH_INPUTS * a.nbytes + SCRATCH_BYTES
     if _fp32_scratch(a) <= room or len(a) == 1:
         values, vectors = launches.replayed(_fp32_phases, a, precision, crowded)
@@ -114,7 +120,7 @@ def _largest_order(gpu: Gpu) -> int:
 
 def _suits_fp16(a: Tensor) -> bool:
     n = a.shape[-1]
-    return n >= LEAST_FP16_ORDER and f16.holds(n)
+    return n >= LEAST_FP16_ORDER and f16.holds(n) and not two_stage.beats_fp16(a)
 
 
 def _fp32_scratch(a: Tensor) -> int:

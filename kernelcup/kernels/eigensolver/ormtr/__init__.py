@@ -19,6 +19,7 @@ from kernelcup.kernels.eigensolver import launches, sketch
 LARGEST_FUSED = 512
 
 _PANEL, _TILE = 128, 64
+_MOST_SHARES = 6  # of a slab, in orgtr.cu. Each reads the terms of all.
 _LARFT_SLOTS, _LARFT_OTHER_BYTES = 4, 47_104  # A slot holds 64 columns of a panel.
 _FUSED_SHARED_BYTES = 227 * 1024
 _SOURCES = {path.stem: path for path in Path(__file__).parent.glob("*.cu")}
@@ -82,7 +83,7 @@ def apply(
     In fp16, it can carry out a `check` of Q.
     """
     n, padded = vectors.shape[-1], reflectors.shape[-1]
-    rows = _padded_rows(vectors, padded)
+    rows = padded_rows(vectors, padded)
     if rows.dtype == torch.float32:
         _larfb(rows, reflectors, u)
     elif padded <= LARGEST_FUSED and jit.current_gpu().arch.shared_per_block >= _FUSED_SHARED_BYTES:
@@ -93,13 +94,36 @@ def apply(
         if check:
             sketch.flag_large_residuals(check, rows)
     if normalize:
-        count = len(rows) * padded
-        kernel = launches.load(_SOURCES["normalize"], "normalize")
-        kernel.launch(-(-count // 8), 256, rows, np.int64(count), padded // 4)
+        normalize_rows(rows)
     return rows[:, :n, :n].mT
 
 
-def _padded_rows(vectors: Tensor, padded: int) -> Tensor:
+def orgtr(reflectors: Tensor, taus: Tensor, sm_count: int) -> Tensor:
+    """H₀H₁… itself, row-major [B, P, P], spread over this many SMs. It takes fp32, as `larft`."""
+    (batch, padded, _), u, q = (
+        reflectors.shape,
+        larft(reflectors, taus),
+        torch.empty_like(reflectors),
+    )
+    panels, shared = _panels(padded), jit.current_gpu().arch.shared_per_block
+    kernel, maps = _kernel("orgtr", shared), _tile_maps(*_halves(reflectors, u))
+    terms, old_shares = q.new_empty(2, max(batch * panels, sm_count), _PANEL, _PANEL).unbind(), 0
+    for panel in range(panels - 1, -2, -1):
+        slabs = panels - max(panel, 0)
+        shares = max(1, min(_MOST_SHARES, slabs, sm_count // (batch * slabs)))
+        arguments = (q, terms[panel % 2], terms[1 - panel % 2], old_shares, panel, padded)
+        kernel.launch((shares, slabs, batch), 384, *maps, *arguments, shared=shared, pdl=True)
+        old_shares = shares
+    return q
+
+
+def normalize_rows(rows: Tensor) -> None:
+    """For rows [B, P, P] whose length is nearly 1."""
+    count, kernel = rows[..., 0].numel(), launches.load(_SOURCES["normalize"], "normalize")
+    kernel.launch(-(-count // 8), 256, rows, np.int64(count), rows.shape[-1] // 4)
+
+
+def padded_rows(vectors: Tensor, padded: int) -> Tensor:
     """Eigenvectors as rows of a zero-padded [B, P, P], of which stedc returns a view."""
     batch, n, _ = vectors.shape
     if vectors.stride() == (padded * padded, 1, padded):

@@ -1,28 +1,10 @@
 // Applies the block reflectors to fp32 eigenvectors, in place: Y ← Y − (Y·Vᵀ)·U, last panel first.
 // LAPACK: ormtr, as one larfb for each panel. The work is laid out as in larfb_f16.cu.
-//
-// Every operand is the sum of two fp16 halves, so a product is three on the tensor cores. Those
-// truncate their sums, so each tile's product starts from zero, small terms first, and is added to
-// the rest in plain fp32. larft.cu has already split V and U.
+#include "larfb_f32.cuh"
 #include "registers.cuh"
 #include "slab_cache.cuh"
-#include "split.cuh"
 
 typedef SweepMemory<2> SharedStorage;
-constexpr float UNSCALE = 1 / (SPLIT_SCALE * SPLIT_SCALE);
-
-// A warp's 16 rows, times SPLIT_SCALE.
-template <int COLUMNS>
-struct SplitRows {
-  Operand<COLUMNS> high, low;
-
-  DEVICE void assign(const float (&values)[COLUMNS / 2], float scale) {
-#pragma unroll
-    for (int i = 0; i < COLUMNS / 4; ++i)
-      split_pair(values[2 * i] * scale, values[2 * i + 1] * scale, high[i / 4][i % 4],
-                 low[i / 4][i % 4]);
-  }
-};
 
 // Where accumulators i and i + 1 lie in a slot, whose two swizzled tiles hold 32 columns each.
 DEVICE float2& pair_in(Tile* slot, int i) {
@@ -39,53 +21,6 @@ DEVICE void read_values(float (&y)[TILE / 2], Tile* slot) {
   }
 }
 
-// slot += weights · U, whose halves are the pipeline's next two tiles. `y` gets the result too.
-DEVICE void subtract(SharedStorage::Panels& pipeline, Tile* slot, float (&y)[TILE / 2],
-                     const SplitRows<PANEL>& weights) {
-  float sums[TILE / 2] = {};
-  const int high = pipeline.consumer_wait(), low = pipeline.consumer_wait();
-  pin_registers(sums);
-  start_update(sums, weights.high, pipeline.tiles[low]);
-  start_update(sums, weights.low, pipeline.tiles[high]);
-  start_update(sums, weights.high, pipeline.tiles[high]);
-  read_values(y, slot);
-  wgmma_wait();
-  pipeline.consumer_release(high);
-  pipeline.consumer_release(low);
-  pin_registers(sums);
-#pragma unroll
-  for (int i = 0; i < TILE / 2; ++i) y[i] += sums[i] * UNSCALE;
-#pragma unroll
-  for (int i = 0; i < TILE / 2; i += 2) pair_in(slot, i) = make_float2(y[i], y[i + 1]);
-}
-
-// projection += y · Vᵀ. The pipeline's next two tiles hold V, split.
-DEVICE void project(SharedStorage::Panels& pipeline, float (&projection)[PANEL / 2],
-                    const float (&y)[TILE / 2]) {
-  SplitRows<TILE> rows;
-  rows.assign(y, SPLIT_SCALE);
-  const int stages[2] = {pipeline.consumer_wait(), pipeline.consumer_wait()};
-#pragma unroll
-  for (int part = 0; part < 2; ++part) {  // 64 reflectors at a time, for want of registers
-    float sums[32] = {};
-    pin_registers(sums);
-    wgmma_fence();
-#pragma unroll
-    for (int i = 0; i < 12; ++i) {
-      const int term = i / 4, k = i % 4;
-      wgmma_f16<false>(sums, term == 1 ? rows.low[k] : rows.high[k],
-                       halves_descriptor(pipeline.tiles[stages[k / 2]], part, k % 2, term == 0));
-    }
-    wgmma_commit();
-    wgmma_wait();
-    pin_registers(sums);
-#pragma unroll
-    for (int i = 0; i < 32; ++i) projection[32 * part + i] += sums[i];
-  }
-  pipeline.consumer_release(stages[0]);
-  pipeline.consumer_release(stages[1]);
-}
-
 DEVICE void larfb(SharedStorage::Cache& cache, SharedStorage::Panels& pipeline, int tiles) {
   SplitRows<PANEL> weights = {};  // −Y·Vᵀ of the panel that is yet to be subtracted
   for (Sweep sweep{(tiles - 1) / 2, tiles}; sweep.panel >= -1; --sweep.panel) {
@@ -95,10 +30,13 @@ DEVICE void larfb(SharedStorage::Cache& cache, SharedStorage::Panels& pipeline, 
       const int tile = sweep.tile(step);
       float y[TILE / 2];
       Tile* slot = cache.await(tile);
-      if (sweep.subtracts(tile))
-        subtract(pipeline, slot, y, weights);
-      else
+      if (sweep.subtracts(tile)) {
+        subtract(pipeline, y, weights, [&] { read_values(y, slot); });
+#pragma unroll
+        for (int i = 0; i < TILE / 2; i += 2) pair_in(slot, i) = make_float2(y[i], y[i + 1]);
+      } else {
         read_values(y, slot);
+      }
       cache.release(tile);
       if (sweep.panel >= 0) project(pipeline, projection, y);
     }

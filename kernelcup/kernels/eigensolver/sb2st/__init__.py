@@ -59,8 +59,8 @@ class Reduction:
         self.diagonal, self.offdiagonal = band.new_empty(2, batch, n + 1)[:, :, :n]
         # Each launch of the back-transform takes as many passes as fill the idle SMs.
         self._slabs, passes = batch * -(-n // _ROWS), -(-tiles // _PASS_GROUPS)
-        idle = gpu.sm_count - plan.matrices * plan.ctas
-        self._groups = min(tiles, _PASS_GROUPS * max(1, idle // self._slabs))
+        self.idle_sms = gpu.sm_count - plan.matrices * plan.ctas
+        self._groups = min(tiles, _PASS_GROUPS * max(1, self.idle_sms // self._slabs))
         words = batch * plan.clusters * _LINK_WORDS, passes, passes * (1 + self._slabs)
         self._links, self._progress, self._counters = clear.zeros(band, sum(words)).split(words)
         self._reflectors = self._products = None

@@ -4,6 +4,7 @@
 // A CTA takes a leaf in shared memory, and a thread takes an eigenpair. Up to blocks of 16, each
 // thread updates its own vector in fp32. For the last two levels a warp updates its 32 vectors by
 // three tf32 products. The vectors are stored as high and low fp16 halves, ready for laed3.cu.
+#include "../split_tf32.cuh"
 #include "laed1.cuh"
 #include "mma.cuh"
 #include "warp.cuh"
@@ -53,11 +54,6 @@ DEVICE void update_own_vector(Leaf& leaf, NewGenerator new_generator) {
   __syncwarp();
 #pragma unroll
   for (int k = 0; k < 2 * HALF; ++k) leaf.vector[threadIdx.x][k] = vector[k];
-}
-
-DEVICE void split_tf32(float x, uint32_t& high, uint32_t& low) {
-  high = (__float_as_uint(x) + 0x1000) & ~0x1fffu;
-  low = __float_as_uint(x - __uint_as_float(high));
 }
 
 // The components of the warp's new vectors that lie in the half that begins at `start`, as two
