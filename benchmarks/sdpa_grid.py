@@ -8,6 +8,7 @@ first torch column get [B, S, H, D] tensors; `compat` and the second get them tr
 
 import itertools
 import math
+import statistics
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -75,9 +76,13 @@ def calls(case: Case) -> list[Callable[[], object]]:
 
 
 def microseconds(candidates: list[Callable[[], object]]) -> list[float]:
-    """The best of four rounds of about 2 ms. Each round starts with another candidate."""
+    """The median of eight rounds of about 2 ms, each of which starts with another candidate.
+
+    The best round would go to whichever ran before the card reached its power limit.
+    """
 
     def mean(call: Callable[[], object], count: int) -> float:
+        call()  # The host's caches hold the last candidate's code.
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(count):
@@ -86,11 +91,11 @@ def microseconds(candidates: list[Callable[[], object]]) -> list[float]:
         return 1e6 * (time.perf_counter() - start) / count
 
     count = math.ceil(2000 / mean(candidates[0], 2))
-    best = [math.inf] * len(candidates)
-    for first, step in itertools.product(range(4), range(len(candidates))):
+    times: list[list[float]] = [[] for _ in candidates]
+    for first, step in itertools.product(range(8), range(len(candidates))):
         turn = (first + step) % len(candidates)
-        best[turn] = min(best[turn], mean(candidates[turn], count))
-    return best
+        times[turn].append(mean(candidates[turn], count))
+    return list(map(statistics.median, times))
 
 
 def row(case: Case, times: list[float]) -> str:

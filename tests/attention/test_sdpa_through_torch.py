@@ -69,7 +69,7 @@ def test_gradients_hold_at_other_head_sizes(dim, dtype, masked):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize(("group", "dim"), [(1, 256), (4, 160)])
 def test_gradients_hold_for_one_query_against_many_keys(group, dim, dtype):
-    q, (k, v) = normal(2, 1, 4 * group, dim, dtype=dtype), normal(2, 2, 17001, 4, dim, dtype=dtype)
+    q, (k, v) = normal(2, 1, 4 * group, dim, dtype=dtype), normal(2, 2, 27001, 4, dim, dtype=dtype)
     assert_close_with_gradients(q, k, v, 0.01)
 
     def gradients(weights, **options):

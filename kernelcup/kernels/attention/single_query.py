@@ -21,7 +21,7 @@ from kernelcup.kernels.triton_launch import bind
 
 ROWS, KEYS = 16, 32
 PROGRAMS_PER_SM = 2
-MIN_KEY_ELEMENTS = 20 << 20  # With fewer, flash's pass is over before the host has started ours.
+MIN_KEY_ELEMENTS = 2**25  # With fewer, flash's backward pass keeps up with the host.
 
 _flash_forward = torch.ops.aten._flash_attention_forward.default
 _flash_backward = torch.ops.aten._flash_attention_backward.default
@@ -118,7 +118,9 @@ def prepare_backward(call: Call, gpu: Gpu) -> Callable[..., tuple[Tensor, Tensor
 
 def prepare(call: Call, gpu: Gpu) -> Launcher:
     options = prepare_backward(call, gpu), call.k.shape[1], call.scale
-    return lambda call: _Attention.apply(call.q, call.k, call.v, options)
+    # Function.apply only adds to this what vmap and jvp need, and they never come here.
+    apply = super(torch.autograd.Function, _Attention).apply
+    return lambda call: apply(call.q, call.k, call.v, options)
 
 
 class _Attention(torch.autograd.Function):

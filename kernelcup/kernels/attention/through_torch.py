@@ -77,7 +77,9 @@ def _mask_rows(call: Call) -> int:
 
 def _is_short(call: Call) -> bool:
     """Whether cuDNN's faster kernels would gain less than the host loses on the way to them."""
-    return call.q.numel() * call.k.shape[1] <= MAX_SHORT_MULTIPLY_ADDS
+    q, k = call[:2]
+    has_few_keys = k.numel() < single_query.MIN_KEY_ELEMENTS
+    return has_few_keys and q.numel() * k.shape[1] <= MAX_SHORT_MULTIPLY_ADDS
 
 
 def _flash_takes(call: Call) -> bool:
