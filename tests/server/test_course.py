@@ -33,6 +33,12 @@ problems:
 """
 SLOW = sleeper(0.03)
 """The baseline. Without the sleep a call is hundreds of times faster, so no rank is in doubt."""
+ANNS = """\
+def custom_kernel(data):
+    twice = data.clone()
+    twice += data  # my private trick
+    return twice
+"""
 FROM_REFERENCE = "from reference import ref_kernel as custom_kernel"
 TELLS_ITS_INPUT = """\
 import sys, warnings
@@ -95,7 +101,7 @@ def test_a_course_from_the_roster_to_the_grades(home, tmp_path, monkeypatch, bro
         with (starter := tmp_path / "homework/submission.py").open("a") as file:
             file.write(SOURCE)
         assert cli("eval", starter, "--device", "cpu", "--mode", "test").exit_code == 0
-        assert "for red: rank 1 of 2" in submit("Ann", SOURCE, "homework").stdout
+        assert "for red: rank 1 of 2" in submit("Ann", ANNS, "homework").stdout
         assert submit("Bob", SLOW, "contest").exit_code == 0
         assert submit("Cy", SLOW + "pass", "homework").exit_code == 0
         assert submit("Dee", FROM_REFERENCE, "homework").exit_code == 1
@@ -110,7 +116,7 @@ def test_a_course_from_the_roster_to_the_grades(home, tmp_path, monkeypatch, bro
 
         sign_in("Cy")
         click("link", "Problems"), click("link", "homework"), click("link", "form")
-        copied = SOURCE.replace("data", "x").replace("my private trick", "all my own").encode()
+        copied = ANNS.replace("data", "x").replace("my private trick", "all my own").encode()
         upload = {"name": "copy.py", "mimeType": "text/plain", "buffer": copied}
         page.get_by_label("File").set_input_files(upload)
         click("button", "Submit")
