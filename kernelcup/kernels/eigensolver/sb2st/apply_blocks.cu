@@ -142,6 +142,7 @@ DEVICE void multiply_all(Ring<STAGES> in, Ring<1> out, int steps) {
       const float2 pair = pair_in(in.data(), j);
       split_into(moving, j, pair.x, pair.y, SPLIT_SCALE);
     }
+    fence_proxy_async();  // Otherwise the next copy can overtake these reads.
     release();
 #pragma unroll
     for (int i = 0; i < PASS_GROUPS; ++i) {
