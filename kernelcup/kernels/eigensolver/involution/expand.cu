@@ -28,10 +28,10 @@ DEVICE void start_copy(void* shared, const void* global, int rows, int chunks, u
   uint4* const to = static_cast<uint4*>(shared);
   const uint4* const from = static_cast<const uint4*>(global);
 #if HAS_TMA
-  if (threadIdx.x >= 32) return;
-  if (threadIdx.x == 0) mbarrier_arrive_expect_tx(barrier, 16 * rows * chunks);
-  __syncwarp();
-  if (const int row = threadIdx.x; row < rows)
+  // A warp issues its copies one by one, so the rows are dealt out.
+  const int row = threadIdx.x % 32 * (THREADS / 32) + threadIdx.x / 32;
+  if (row == 0) mbarrier_arrive_expect_tx(barrier, 16 * rows * chunks);
+  if (row < rows)
     cp_async_bulk(to + row * (chunks + GAP), from + row * chunks, 16 * chunks, barrier);
 #else
 #pragma unroll 4

@@ -22,6 +22,7 @@ _MULTIPLY, _FLAG, _MEASURE = (
     for name in ("multiply_probes", "flag_residuals", "measure")
 )
 _PROBES = _STRIP = 32
+_MEASURE_WARPS = 16  # They fill an SM.
 
 
 class Sketch(NamedTuple):
@@ -87,4 +88,5 @@ def flag_failures(
     a, values, vectors = answer
     arguments = (a, vectors, chosen, sketch.scales, sketch.norms, values, flags, limit, a.shape[-1])
     kernel = jit.load(_MEASURE, "measure", GATES=1 + reconstruction)
-    kernel.launch(jit.current_gpu().sm_count, 512, *arguments)
+    warps = min(sketch.norms.shape[1], _MEASURE_WARPS)
+    kernel.launch(jit.current_gpu().sm_count * (_MEASURE_WARPS // warps), 32 * warps, *arguments)

@@ -10,7 +10,7 @@
 #define GATES 2
 #endif
 
-constexpr int WARPS = 16;
+constexpr int MAX_WARPS = 16;
 
 // One matrix's. `vectors` has a vector in each of its `padded` rows.
 struct Answer {
@@ -82,11 +82,11 @@ DEVICE void add_block(float (&totals)[32], const Answer& answer, int top, int fi
 //   chosen   in       the number of matrices to measure, and then their places
 // The other arguments are those of `Check`, but `limit` is that of ‖AQ − QL‖₁/‖A‖₁. The
 // reconstruction is allowed twice that.
-extern "C" __global__ void __launch_bounds__(32 * WARPS)
+extern "C" __global__ void __launch_bounds__(32 * MAX_WARPS)
     measure(const float* __restrict__ a, const float* __restrict__ vectors,
             const int* __restrict__ chosen, const float* scales, const float* norms,
             const float* values, bool* flags, float limit, int n) {
-  __shared__ float totals[WARPS][32];
+  __shared__ float totals[MAX_WARPS][32];
   const int strips = (n + 31) / 32, padded = 32 * strips;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   for (int job = blockIdx.x; job < chosen[0] * GATES * strips; job += gridDim.x) {
@@ -100,7 +100,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
                         padded};
     totals[warp][lane] = 0.f;
     __syncwarp();
-    for (int top = 32 * warp; top < n; top += 32 * WARPS)
+    for (int top = 32 * warp; top < n; top += blockDim.x)
       if (gate == 0)
         add_block<true>(totals[warp], answer, top, first);
       else
@@ -108,7 +108,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS)
     __syncthreads();
     if (warp == 0) {
       float total = 0.f;
-      for (const auto& of_warp : totals) total += of_warp[lane];
+      for (int other = 0; other < blockDim.x / 32; ++other) total += totals[other][lane];
       const float allowed = (1 + gate) * limit * matrix_norm(norms, matrix, strips);
       if (!(total <= allowed && total < INFINITY)) flags[matrix] = true;
     }
