@@ -97,7 +97,7 @@ def test_a_step_compiled_for_cuda_graphs():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("n", "precision"), [(100, "high"), (300, "fast")])
+@pytest.mark.parametrize(("n", "precision"), [(100, "high"), (300, "fast"), (1100, "high")])
 def test_the_caller_may_capture_it(n, precision):
     a = covariances(3, n, device="cuda")
     static = torch.zeros_like(a)

@@ -30,7 +30,10 @@ def reduced(band):
 
 def assert_similar(band, reduction, q):
     a, t = symmetric(*band.unbind(2)), symmetric(reduction.diagonal, reduction.offdiagonal)
-    n, q, norm = a.shape[1], q.double(), torch.linalg.matrix_norm
+    n, norm = a.shape[1], torch.linalg.matrix_norm
+    lengths = q.double().norm(dim=1, keepdim=True)
+    assert (lengths - 1).abs().max() <= (4 + n / 16) * EPSILON
+    q = q / lengths
     assert (norm(a @ q - q @ t) <= n**0.5 * EPSILON * norm(a)).all()
     assert (norm(q.mT @ q - torch.eye(n, device=q.device)) <= 0.6 * n * EPSILON).all()
 

@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-from kernelcup.kernels.eigensolver import ormtr, syevd, two_stage
-from kernelcup.kernels.eigensolver.two_stage import product, sy2sb
+from kernelcup.kernels.eigensolver import many, ormtr, syevd, two_stage
+from kernelcup.kernels.eigensolver.ormtr import product
+from kernelcup.kernels.eigensolver.two_stage import sy2sb
 from tests.eigensolver.hard_matrices import (
     HARD,
     covariances,
@@ -60,16 +61,18 @@ def test_a_panel_whose_pivots_hide_its_condition(kernel_device):
 @pytest.mark.parametrize("kernel_device", [with_sms(12)], indirect=True)
 def test_orgtr_multiplies_out_what_larfb_applies(kernel_device):
     _, reflectors, taus, _ = sy2sb.reduce(covariances(2, 288, device=kernel_device))
-    q = ormtr.orgtr(reflectors.clone(), taus, 12)
+    ormtr.orgtr(reflectors.clone(), taus, q := torch.empty_like(reflectors), 12)
     u, eye = ormtr.larft(reflectors, taus), torch.eye(288, device=kernel_device).repeat(2, 1, 1)
     torch.testing.assert_close(q, ormtr.apply(reflectors, u, eye), rtol=0, atol=5 * EPSILON)
 
 
-@pytest.mark.parametrize("n", [160, 192])
+@pytest.mark.parametrize(
+    ("kernel_device", "n"), [({}, 160), (with_sms(2), 288)], indirect=["kernel_device"]
+)
 def test_the_split_product_is_as_accurate_as_fp32(kernel_device, n):
     x, y = torch.linalg.qr(covariances(4, n, device=kernel_device)).Q.contiguous().chunk(2)
-    out = torch.empty_like(x)
-    product.multiply(*(product.split(z, torch.empty_like(z)) for z in (x, y)), out)
+    product.split(halves := y * (1 - 1e-5))
+    product.multiply(x, halves, out := torch.empty_like(x))
     assert torch.linalg.matrix_norm(out - x.double() @ y.double().mT).max() < 4 * EPSILON * n**0.5
 
 
@@ -83,6 +86,26 @@ def test_a_batch_in_parts_with_a_matrix_that_is_not_finite(kernel_device, monkey
     assert values[0].isnan().all()
     assert torch.maximum(*frobenius_errors(a[1:], values[1:], vectors[1:])).max() < 20
     assert torch.equal(syevd.eigenvalues(a, "high")[1:], values[1:])
+
+
+@pytest.mark.parametrize("kernel_device", [with_sms(2)], indirect=True)
+def test_a_list_whose_larger_matrices_take_two_stages(kernel_device, monkeypatch):
+    monkeypatch.setattr(two_stage, "_LEAST_ORDER_IN_PARTS", 0)
+    monkeypatch.setattr(two_stage, "_LEAST_CROWDED_ORDER", 100)
+    batches = [covariances(1, n, device=kernel_device) for n in (130, 70, 150)]
+    assert [two_stage.beats_fp32(a, crowded=True) for a in batches] == [True, False, True]
+    for a, answer in zip(batches, many.solve(batches), strict=True):
+        assert max(errors(a, *answer)) < 5
+
+
+@pytest.mark.gpu
+def test_calls_on_two_matrices_by_turns_repeat_their_bits():
+    """With one matrix, a read that comes too early would find the last call's equal values."""
+    pair = covariances(2, 4096, device="cuda").split(1)
+    answers = [syevd.solve(a, "high") for a in pair]
+    assert all(max(errors(a, *answer)) < 5 for a, answer in zip(pair, answers, strict=True))
+    for call in range(60):
+        assert all(map(torch.equal, syevd.solve(pair[call % 2], "high"), answers[call % 2])), call
 
 
 @pytest.mark.gpu

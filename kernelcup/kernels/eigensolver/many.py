@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import routing, syevd
+from kernelcup.kernels.eigensolver import routing, syevd, two_stage
 from kernelcup.kernels.eigensolver.launches import SideStream
 from kernelcup.kernels.eigensolver.precision import FP32_FP64
 
@@ -21,16 +21,22 @@ def solve(batches: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
         for i, a in enumerate(batches)
         if a.dtype == torch.float32 and routing.choose(a, "high") is routing.SYEVD
     ]
+    ours.sort(key=lambda i: -batches[i].shape[-1])
     answers: dict[int, tuple[Tensor, Tensor]] = {}
     streams: list[SideStream] = []
+    leaders: list[int] = []
     if len(ours) > 1 and not syevd.capturing(batches[0]):
-        device = batches[0].device
-        streams = [SideStream(jit.side_stream(device, i)) for i in range(min(len(ours), _STREAMS))]
+        # In two stages, the largest goes as it would alone, and so takes the first side stream.
+        if two_stage.beats_fp32(batches[ours[0]], crowded=True):
+            leaders = [ours.pop(0)]
+        free = range(len(leaders), _STREAMS)[: len(ours)]
+        streams = [SideStream(jit.side_stream(batches[0].device, i)) for i in free]
     for stream in streams:
         stream.fork()
     try:
+        answers |= {i: syevd.in_fp32(batches[i], FP32_FP64) for i in leaders}
         columns = dict.fromkeys(streams, 0)  # A stream's time goes with the sum of its orders.
-        for i in sorted(ours, key=lambda i: -batches[i].shape[-1]) if streams else ():
+        for i in ours if streams else ():
             stream = min(columns, key=columns.__getitem__)
             columns[stream] += batches[i].shape[-1]
             with stream.current():

@@ -73,8 +73,8 @@ def eigenvalues(a: Tensor, precision: str) -> Tensor:
 
 def in_fp32(a: Tensor, precision: PhasePrecision, crowded: bool = False) -> tuple[Tensor, Tensor]:
     """L and Q with fp32 storage. If `crowded`, it leaves all the SMs it can to other streams."""
-    if two_stage.beats_fp32(a) and not crowded:
-        scales, values, vectors = two_stage.solve(a, precision, in_order=capturing(a))
+    if two_stage.beats_fp32(a, crowded):
+        scales, values, vectors = two_stage.solve(a, precision, capturing(a), crowded)
         return _unscaled(scales, values), vectors
     room = SCRATCH_INPUTS * a.nbytes + SCRATCH_BYTES
     if _fp32_scratch(a) <= room or len(a) == 1:

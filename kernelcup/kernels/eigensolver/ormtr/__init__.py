@@ -98,13 +98,9 @@ def apply(
     return rows[:, :n, :n].mT
 
 
-def orgtr(reflectors: Tensor, taus: Tensor, sm_count: int) -> Tensor:
-    """H₀H₁… itself, row-major [B, P, P], spread over this many SMs. It takes fp32, as `larft`."""
-    (batch, padded, _), u, q = (
-        reflectors.shape,
-        larft(reflectors, taus),
-        torch.empty_like(reflectors),
-    )
+def orgtr(reflectors: Tensor, taus: Tensor, q: Tensor, sm_count: int) -> None:
+    """Fills `q` [B, P, P] with H₀H₁… itself, on this many SMs. It takes fp32, as `larft`."""
+    (batch, padded, _), u = reflectors.shape, larft(reflectors, taus)
     panels, shared = _panels(padded), jit.current_gpu().arch.shared_per_block
     kernel, maps = _kernel("orgtr", shared), _tile_maps(*_halves(reflectors, u))
     terms, old_shares = q.new_empty(2, max(batch * panels, sm_count), _PANEL, _PANEL).unbind(), 0
@@ -114,7 +110,6 @@ def orgtr(reflectors: Tensor, taus: Tensor, sm_count: int) -> Tensor:
         arguments = (q, terms[panel % 2], terms[1 - panel % 2], old_shares, panel, padded)
         kernel.launch((shares, slabs, batch), 384, *maps, *arguments, shared=shared, pdl=True)
         old_shares = shares
-    return q
 
 
 def normalize_rows(rows: Tensor) -> None:

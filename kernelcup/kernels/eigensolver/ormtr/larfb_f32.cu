@@ -6,21 +6,6 @@
 
 typedef SweepMemory<2> SharedStorage;
 
-// Where accumulators i and i + 1 lie in a slot, whose two swizzled tiles hold 32 columns each.
-DEVICE float2& pair_in(Tile* slot, int i) {
-  const int lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lane / 4 + i / 2 % 2 * 8;
-  const int chunk = (i / 4 % 4 * 2 + lane / 2 % 2) ^ lane / 4;
-  return *reinterpret_cast<float2*>(slot[i / 16] + 128 * row + 16 * chunk + lane % 2 * 8);
-}
-
-DEVICE void read_values(float (&y)[TILE / 2], Tile* slot) {
-#pragma unroll
-  for (int i = 0; i < TILE / 2; i += 2) {
-    const float2 pair = pair_in(slot, i);
-    y[i] = pair.x, y[i + 1] = pair.y;
-  }
-}
-
 DEVICE void larfb(SharedStorage::Cache& cache, SharedStorage::Panels& pipeline, int tiles) {
   SplitRows<PANEL> weights = {};  // −Y·Vᵀ of the panel that is yet to be subtracted
   for (Sweep sweep{(tiles - 1) / 2, tiles}; sweep.panel >= -1; --sweep.panel) {

@@ -22,6 +22,21 @@ struct SplitRows {
   }
 };
 
+// Where accumulators i and i + 1 lie in a slot, whose two swizzled tiles hold 32 columns each.
+DEVICE float2& pair_in(Tile* slot, int i) {
+  const int lane = threadIdx.x % 32, row = threadIdx.x / 32 * 16 + lane / 4 + i / 2 % 2 * 8;
+  const int chunk = (i / 4 % 4 * 2 + lane / 2 % 2) ^ lane / 4;
+  return *reinterpret_cast<float2*>(slot[i / 16] + 128 * row + 16 * chunk + lane % 2 * 8);
+}
+
+DEVICE void read_values(float (&y)[TILE / 2], Tile* slot) {
+#pragma unroll
+  for (int i = 0; i < TILE / 2; i += 2) {
+    const float2 pair = pair_in(slot, i);
+    y[i] = pair.x, y[i + 1] = pair.y;
+  }
+}
+
 // y += weights · U, whose halves are the pipeline's next two tiles. `read_y` runs meanwhile.
 template <int STAGES, typename Read>
 DEVICE void subtract(TilePipeline<STAGES>& pipeline, float (&y)[TILE / 2],
@@ -41,12 +56,10 @@ DEVICE void subtract(TilePipeline<STAGES>& pipeline, float (&y)[TILE / 2],
   for (int i = 0; i < TILE / 2; ++i) y[i] += sums[i] * UNSCALE;
 }
 
-// projection += y · Vᵀ. The pipeline's next two tiles hold V, split.
+// projection += rows · Vᵀ. The pipeline's next two tiles hold V, split.
 template <int STAGES>
 DEVICE void project(TilePipeline<STAGES>& pipeline, float (&projection)[PANEL / 2],
-                    const float (&y)[TILE / 2]) {
-  SplitRows<TILE> rows;
-  rows.assign(y, SPLIT_SCALE);
+                    const SplitRows<TILE>& rows) {
   const int stages[2] = {pipeline.consumer_wait(), pipeline.consumer_wait()};
 #pragma unroll
   for (int part = 0; part < 2; ++part) {  // 64 reflectors at a time, for want of registers
@@ -67,4 +80,12 @@ DEVICE void project(TilePipeline<STAGES>& pipeline, float (&projection)[PANEL / 
   }
   pipeline.consumer_release(stages[0]);
   pipeline.consumer_release(stages[1]);
+}
+
+template <int STAGES>
+DEVICE void project(TilePipeline<STAGES>& pipeline, float (&projection)[PANEL / 2],
+                    const float (&y)[TILE / 2]) {
+  SplitRows<TILE> rows;
+  rows.assign(y, SPLIT_SCALE);
+  project(pipeline, projection, rows);
 }

@@ -40,9 +40,9 @@ DEVICE void each_element(float* first, int stride, int rows, Visit visit) {
 
 // The grid is (shares, slabs, batch), for the slabs from max(panel, 0) on. The last `panel` is −1.
 //   v, u       in       as in larfb_f32.cu
-//   q          in, out  [batch, padded, padded], row-major. It is written from that slab's corner
-//   on. old_terms  in       [batch, slabs after `panel`, old_shares] new_terms  out      [batch,
-//   slabs, shares]
+//   q          in, out  [batch, padded, padded], row-major, written from that slab's corner on
+//   old_terms  in       [batch, slabs after `panel`, old_shares]
+//   new_terms  out      [batch, slabs, shares]
 extern "C" __global__ void __launch_bounds__(384, 1)
     orgtr(const __grid_constant__ TensorMap v, const __grid_constant__ TensorMap u, float* q,
           const Term* old_terms, Term* new_terms, int old_shares, int panel, int padded) {

@@ -87,6 +87,8 @@ class Reduction:
     def apply(self, x: Tensor) -> None:
         """x ← x·Q, once, for contiguous, orthogonal fp32 `x` [batch, n, n].
 
+        The columns' lengths drift by up to n/16 ulps.
+
         Call it after `run`. On another stream it follows the chase, and that stream need only have
         waited for the constructor's work.
         """
@@ -112,7 +114,6 @@ class Reduction:
                 *(rows, products, counters, batch, n, first, stride),
                 shared=_BUFFERS * _PRODUCT_BYTES + 1024,
             )
-        _load("normalize_columns").launch((tiles, batch), 1024, x, n)
 
     def _blocks(self, groups: int) -> int:
         return groups * self._tiles - groups * (groups - 1) // 2

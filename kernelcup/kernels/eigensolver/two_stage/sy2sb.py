@@ -31,12 +31,15 @@ def largest_batch(n: int) -> int:
     return jit.current_gpu().sm_count // -(-n // (BAND * _MOST_OWNED))
 
 
-def reduce(a: Tensor) -> BandReduction:
-    """Reduces the lower triangles of contiguous fp32 `a`, each on an even share of the SMs."""
+def reduce(a: Tensor, crowded: bool = False) -> BandReduction:
+    """Reduces the lower triangles of contiguous fp32 `a`, each on an even share of the SMs.
+
+    If `crowded`, it leaves most of them to other streams.
+    """
     batch, n, _ = a.shape
     padded = padded_order(n)
     blocks, strips = padded // BAND, -(-padded // (_STRIP * BAND))
-    ctas = min(jit.current_gpu().sm_count // batch, 4 * blocks)
+    ctas = min(jit.current_gpu().sm_count // batch, -(-blocks // 2) if crowded else 4 * blocks)
     sizes = (
         _MAILBOX_FLOATS,
         3 * _STRIP * strips * _BLOCK_FLOATS,
