@@ -20,6 +20,8 @@ BAND = 32
 _PASS_GROUPS, _PRODUCT_SHAPE, _PRODUCT_BYTES = 4, (128, 64), 16384  # layout.cuh
 _MAX_POSITIONS, _RELAYS, _LINK_WORDS = 8, 3, 640  # chase.cu
 _THREADS, _ROWS, _BUFFERS = 320, 128, 6  # apply_blocks.cu
+# From this order, launches of several waves waste fewer SMs. Their products fit in one input.
+_LARGE_ORDER, _LARGE_PASSES = 4096, 7
 _CLUSTER_SIZES = (2, 4, 8, 16)
 
 
@@ -57,10 +59,11 @@ class Reduction:
         if n % BAND or not plan.matrices:
             raise ValueError(f"{gpu} cannot chase a band of order {n}")
         self.diagonal, self.offdiagonal = band.new_empty(2, batch, n + 1)[:, :, :n]
-        # Each launch of the back-transform takes as many passes as fill the idle SMs.
+        # Each launch of the back-transform takes enough passes to fill the idle SMs.
         self._slabs, passes = batch * -(-n // _ROWS), -(-tiles // _PASS_GROUPS)
         self.idle_sms = gpu.sm_count - plan.matrices * plan.ctas
-        self._groups = min(tiles, _PASS_GROUPS * max(1, self.idle_sms // self._slabs))
+        at_once = max(self.idle_sms // self._slabs, _LARGE_PASSES if n >= _LARGE_ORDER else 1)
+        self._groups = min(tiles, _PASS_GROUPS * at_once)
         words = batch * plan.clusters * _LINK_WORDS, passes, passes * (1 + self._slabs)
         self._links, self._progress, self._counters = clear.zeros(band, sum(words)).split(words)
         self._reflectors = self._products = None
