@@ -1,6 +1,7 @@
 // The fp16 products of wgmma.cuh and wgmma_f16.cuh, for cards without wgmma. Each warp multiplies
 // its own 16 rows by ldmatrix and mma.sync, from the same tiles, and is done when the call returns.
 #pragma once
+#include "async.cuh"
 #include "mma.cuh"
 
 // In units of 16 bytes. The mask lets the compiler see which chunk of a row an offset names.
@@ -10,8 +11,11 @@ DEVICE uint64_t four_tiles_descriptor(const void* first) { return tile_descripto
 DEVICE void wgmma_fence() {}
 DEVICE void wgmma_commit() {}
 
+// The caller may free the tiles next, and a TMA copy could overtake an ldmatrix still in flight.
 template <int PENDING = 0>
-DEVICE void wgmma_wait() {}
+DEVICE void wgmma_wait() {
+  fence_proxy_async();
+}
 
 template <int COUNT>
 DEVICE void pin_registers(float (&)[COUNT]) {}
