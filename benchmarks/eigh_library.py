@@ -1,12 +1,13 @@
 """The library's eigh, eigvalsh and eigh_many beside torch and cuSOLVER's XsyevBatched.
 
-python -m benchmarks.eigh_library [BATCHxN[:DTYPE] | many ...]
+python -m benchmarks.eigh_library [BATCHxN[:DTYPE] | many | ranked ...]
 
 The inputs are covariance matrices whose k-th eigenvalue goes as 1/k. Times are medians of CUDA
 events, with a cold L2. Errors are the batch's largest, in epsilons: ‖AQ − QL‖/‖A‖ and ‖QᴴQ − I‖/√n,
 in the Frobenius norm.
 """
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -17,11 +18,13 @@ from torch import Tensor
 from benchmarks.eigh_grid import FLUSH_BYTES, median_seconds
 from kernelcup.kernels import eigh, eigh_many, eigvalsh
 from kernelcup.kernels.eigensolver import cusolver
+from reference import generate_input
 from tests.eigensolver.hard_matrices import covariances, frobenius_errors
 
 ROWS = ["1000000x3", "100000x8", *(f"1x{n}" for n in (1024, 2048, 4096, 8192, 11008)), "many"]
 ROWS += [f"{shape}:float64" for shape in ("1x512", "64x512", "1x4096", "16x24", "1000x64")]
-ROWS += ["1000x64:complex64", "1x512:complex64"]
+ROWS += ["1000x64:complex64", "1x512:complex64", "ranked"]
+RANKED = [(20, 32), (40, 176), (40, 352), (640, 512), (60, 1024), (8, 2048), (1, 4096)]
 MANY_ORDERS = [round(50 * (3072 / 50) ** (i / 23)) for i in range(24)]
 TORCH_MOST_MATRICES = 16384  # cuSOLVER refuses torch's call for about twice this
 SELF_WARMING_SECONDS = 0.3
@@ -68,8 +71,21 @@ def report_many(flush: Tensor) -> None:
         print(f"24 factors from 50 to 3072, {name}: {timed(solver, factors, flush)[0]:.1f} ms")
 
 
+def report_ranked(flush: Tensor) -> None:
+    """On the problem's inputs."""
+    for batch, n, case in [*((*shape, "dense") for shape in RANKED), (640, 512, "clustered")]:
+        a, cells = generate_input(batch, n, cond=1, seed=1, case=case), []
+        for precision in ("high", "fast"):
+            for function in (eigh, eigvalsh):
+                solver = functools.partial(function, precision=precision)
+                solver(a)
+                cells.append(f"{function.__name__} {precision} {timed(solver, a, flush)[0]:7.3f}")
+        print(f"{batch:>4}x{n:<5} {case:10}", *cells, "ms", sep="  ")
+
+
 if __name__ == "__main__":
     print(torch.cuda.get_device_name(), "torch", torch.__version__)
     scratch = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
     for wanted in sys.argv[1:] or ROWS:
-        report_many(scratch) if wanted == "many" else report(wanted, scratch)
+        named = {"many": report_many, "ranked": report_ranked}
+        named.get(wanted, functools.partial(report, wanted))(scratch)

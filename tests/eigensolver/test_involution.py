@@ -52,6 +52,14 @@ def test_structured_involutions_are_taken_and_impostors_passed_on(kernel_device)
     assert torch.equal(solve_and_check(a), a[len(INVOLUTIONS) :])
 
 
+def test_eigenvalues_alone_are_counted_and_impostors_passed_on(kernel_device):
+    nearly = rotated(torch.ones(N).double().masked_fill(torch.arange(N) == 0, 0.98))[None].float()
+    a = torch.cat([of_ranks(N, [0, 137, N]), hard_batch(N, INVOLUTIONS + IMPOSTORS), nearly])
+    values = involution.eigenvalues(lower_only(a).to(kernel_device), lambda rest: 0 * rest[:, -1])
+    assert torch.equal(values[:6].cpu(), torch.linalg.eigvalsh(a[:6]).round())
+    assert not values[6:].any()
+
+
 @pytest.mark.parametrize("kernel_device", [{"gpu": CARDS["L4"], "order": "random"}], indirect=True)
 def test_a_stowaway_goes_to_the_general_solver(kernel_device):
     a = generate_input(2, N, 0, seed=4, case="clustered", stowaway=1)

@@ -45,6 +45,8 @@ def call_eigh():
             if involution.worth_probing(a):
                 involution.Probe(a)
                 involution.attempt(a)
+                with mock.patch.object(involution.PinnedFlags, "wait", lambda _: []):
+                    involution.eigenvalues(a, None)
 
 
 def call_the_others():

@@ -55,8 +55,11 @@ def choose(a: Tensor, precision: str) -> Solvers:
         return SMALL
     general = SYEVD if syevd.supports(a) else VENDOR
     if precision == "fast" and involution.worth_probing(a):  # It is too rough for "high".
-        solve = functools.partial(_probed, general)
-        return Solvers(f"involution probe, then {general.name}", solve, general.eigvalsh)
+        return Solvers(
+            f"involution probe, then {general.name}",
+            functools.partial(_probed, general),
+            functools.partial(_probed_values, general),
+        )
     return general
 
 
@@ -68,6 +71,12 @@ def _probed(general: Solvers, a: Tensor, precision: str) -> tuple[Tensor, Tensor
     if probe.wait():
         return involution.solve(a, lambda rest: general.eigh(rest, precision))
     return syevd.solve(a, precision, started) if started else general.eigh(a, precision)
+
+
+def _probed_values(general: Solvers, a: Tensor, precision: str) -> Tensor:
+    if not syevd.capturing(a) and involution.Probe(a).wait():
+        return involution.eigenvalues(a, lambda rest: general.eigvalsh(rest, precision))
+    return general.eigvalsh(a, precision)
 
 
 def _refined(a: Tensor, precision: str) -> tuple[Tensor, Tensor]:

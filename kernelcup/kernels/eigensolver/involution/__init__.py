@@ -23,7 +23,7 @@ from kernelcup.kernels.eigensolver.involution.probe import Probe
 from kernelcup.kernels.eigensolver.pinned_flags import PinnedFlags
 from kernelcup.kernels.eigensolver.syevd import capturing
 
-__all__ = ["Probe", "solve", "worth_probing"]
+__all__ = ["Probe", "eigenvalues", "solve", "worth_probing"]
 
 Solver = Callable[[Tensor], tuple[Tensor, Tensor]]
 
@@ -57,6 +57,22 @@ def solve(a: Tensor, general: Solver) -> tuple[Tensor, Tensor]:
         part = failed[start : start + step]
         values[part], vectors[part] = general(a[part])
     return values, vectors
+
+
+def eigenvalues(a: Tensor, general: Callable[[Tensor], Tensor]) -> Tensor:
+    """`solve`'s L alone. It needs no factorisation, but only an estimate of A² − I."""
+    if not _supports(a):
+        return general(a)
+    (batch, n, _), flags = a.shape, PinnedFlags(a)
+    values, sketched = a.new_empty(batch, n), sketch.allocate(a, None)
+    sketch.fill(sketched, a)
+    # The trace then errs by under √n·limit/2, which up to LARGEST_ORDER keeps the count.
+    limit = 2 * UNMEASURED_UNITS * n * 2.0**-23
+    kernel = jit.load(_SOURCES["count_signs"], "count_signs")
+    kernel.launch(batch, 512, a, sketched.products, n, limit, values, flags.flags)
+    if doubtful := flags.wait():
+        values[doubtful] = general(a[doubtful])
+    return values
 
 
 def attempt(a: Tensor) -> tuple[Tensor, Tensor, PinnedFlags]:
