@@ -12,6 +12,7 @@ from tests.eigensolver.hard_matrices import (
     lower_only,
     noise,
     rotated,
+    with_phases,
 )
 
 
@@ -44,6 +45,17 @@ def test_equal_terms_do_not_add_up_their_roundings(kernel_device):
     a = torch.stack([HARD[name](300) for name in ("star_laplacian", "pei")]).to(kernel_device)
     residuals, defects = frobenius_errors(a, *refine.solve(a, torch.linalg.eigh, never))
     assert residuals.max() < 5 and defects.max() < 10
+
+
+@pytest.mark.parametrize("make", [lambda a: a, with_phases], ids=["real", "complex"])
+def test_polishing_mends_a_rough_answer(make):
+    a = make(torch.stack([HARD[name](70) for name in ("star_laplacian", "all_ones", "frank")]))
+    values, q = torch.linalg.eigh(a)
+    rough = values * (1 + 1e-13), q + 1e-14 * noise(70)
+    assert torch.minimum(*frobenius_errors(a, *rough)).min() > 100
+    values, q = refine.polish(lower_only(a), *rough)
+    assert torch.maximum(*frobenius_errors(a, values, q)).max() < 5
+    assert (values.diff() >= 0).all()
 
 
 def test_nan_spoils_only_its_own_matrix(kernel_device):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.eigensolver import cusolver
+from kernelcup.kernels.eigensolver import cusolver, refine
 
 _COPY, _TILE = Path(__file__).with_name("finite_copy.cu"), 16
 
@@ -24,6 +24,9 @@ def solve(a: Tensor, precision: str = "high") -> tuple[Tensor, Tensor]:
         values, vectors = cusolver.xsyev_in_place(lower), lower
         if a.dtype == torch.float32 and precision == "high":
             vectors = _orthogonalised(vectors)
+        elif values.dtype == torch.float64 and len(a) > 1:
+            # cuSOLVER's method for batches is up to ten times rougher than the one that torch gets.
+            values, vectors = refine.polish(a, values, vectors)
     return values.masked_fill_(spoilt, torch.nan), vectors
 
 

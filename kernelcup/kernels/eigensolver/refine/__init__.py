@@ -56,17 +56,37 @@ def solve(a: Tensor, in_fp32: Solver, fallback: Solver) -> tuple[Tensor, Tensor]
     return values, vectors
 
 
+def polish(a: Tensor, values: Tensor, vectors: Tensor) -> tuple[Tensor, Tensor]:
+    """One step on an answer in double precision, real or complex. Nothing waits for the host.
+
+    It makes only those rotations that need no next step.
+    """
+    scaled, scales = _scaled(a)
+    values, rows = values * scales[:, None], vectors.mH
+    couplings = _residuals(*_split(scaled), values, rows) @ vectors
+    del scaled
+    values += couplings.diagonal(0, 1, 2).real
+    angles = (couplings + couplings.mH).div_(2 * (values[:, :, None] - values[:, None]))
+    del couplings
+    correction = angles.where(angles.abs() < (EPSILON / a.shape[-1]) ** 0.5, 0)
+    correction.baddbmm_(rows, vectors, alpha=-0.5)
+    correction.diagonal(0, 1, 2).copy_((1 - rows.abs().square().sum(-1)) / 2)
+    vectors = torch.baddbmm(vectors.mT, correction.conj(), vectors.mT).mT
+    return values.cummax(1).values / scales[:, None], vectors
+
+
 def _scaled(a: Tensor) -> tuple[Tensor, Tensor]:
     """The symmetric matrices times powers of two; zeros and NaN for one that is not finite."""
     is_lower = a.new_ones(a.shape[1:], dtype=torch.bool).tril_()
-    whole = a.where(is_lower, a.mT).contiguous()
+    whole = a.where(is_lower, a.mH).contiguous()
     largest = torch.linalg.vector_norm(whole, torch.inf, (1, 2))
     scales = (-largest.frexp().exponent.clamp(-1000, 1000)).double().exp2() + 0 * largest
     return whole.mul_(scales[:, None, None]).nan_to_num_(0), scales
 
 
 def _split(x: Tensor) -> tuple[Tensor, Tensor]:
-    high = (x + _ROUNDER).sub_(_ROUNDER)
+    rounder = _ROUNDER * (1 + 1j if x.is_complex() else 1)
+    high = (x + rounder).sub_(rounder)
     return high, x - high
 
 
