@@ -9,6 +9,8 @@
 // residuals and orthogonality. A matrix whose eigenvalues are too close for it goes on by Jacobi's
 // method, which has no hard cases. That is quicker alone for the smallest n, and for a matrix that
 // is all but diagonal.
+#include "basis.cuh"
+#include "fragment.cuh"
 #include "hints.cuh"
 #include "jacobi.cuh"
 #include "sytd2.cuh"
@@ -37,25 +39,36 @@ struct Input {
   float scale, inverse_scale;
   bool nearly_diagonal;
 
-  static DEVICE int row(int part) { return part * 4 + threadIdx.x / N; }
+  static DEVICE int row(int part) { return part * 4 + threadIdx.x / N % 4; }
   static DEVICE int column() { return threadIdx.x % N; }
 
-  // False where the matrix holds NaN or Inf.
-  DEVICE bool read(const float* a, int n) {
+  // Puts it in tiles[0], not yet scaled, and zeros in tiles[1]. False where it holds NaN or Inf.
+  // Places above the diagonal repeat the diagonal, since loads under conditions don't overlap.
+  DEVICE bool read(const float* a, int n, Tile* tiles) {
     __shared__ uint2 warp_largest[THREADS / 32];
+#pragma unroll
+    for (int part = 0; part < COUNT; ++part) {
+      const uint32_t i = min(row(part), n - 1);
+      entry[part] = a[i * n + min(uint32_t(column()), i)];
+    }
+#pragma unroll
+    for (int part = 0; part < COUNT; ++part) tiles[1][row(part)][column()] = 0;
     uint32_t bits = 0, off_bits = 0;
 #pragma unroll
     for (int part = 0; part < COUNT; ++part) {
-      entry[part] = row(part) < n && column() <= row(part) ? a[row(part) * n + column()] : 0;
+      const int i = row(part), j = min(column(), i);
+      tiles[0][i][j] = tiles[0][j][i] = entry[part] = i < n ? entry[part] : 0;
       const uint32_t own = __float_as_uint(entry[part]) & 0x7fffffff;
-      bits = max(bits, own), off_bits = max(off_bits, column() < row(part) ? own : 0);
+      bits = max(bits, own), off_bits = max(off_bits, j < i ? own : 0);
     }
     const uint2 of_warp =
         make_uint2(__reduce_max_sync(FULL_WARP, bits), __reduce_max_sync(FULL_WARP, off_bits));
     if (threadIdx.x % 32 == 0) warp_largest[threadIdx.x / 32] = of_warp;
     __syncthreads();
-    const uint2 other = warp_largest[threadIdx.x % (THREADS / 32)];
-    bits = __reduce_max_sync(FULL_WARP, other.x), off_bits = __reduce_max_sync(FULL_WARP, other.y);
+    bits = off_bits = 0;
+#pragma unroll
+    for (const uint2 other : warp_largest)
+      bits = max(bits, other.x), off_bits = max(off_bits, other.y);
     nearly_diagonal = __uint_as_float(off_bits) <= NEARLY_DIAGONAL * __uint_as_float(bits);
     const uint32_t exponent = max(bits >> 23, 6u);
     scale = __uint_as_float((259 - exponent) << 23);
@@ -63,14 +76,13 @@ struct Input {
     return bits < 0x7f800000;
   }
 
-  // Puts the scaled matrix in tiles[0], and the identity in tiles[1], with its columns `folded`
-  // if asked.
-  DEVICE void stage(Tile* tiles, bool folds) const {
+  // Puts the scaled matrix in tiles[0], and the identity in tiles[1].
+  DEVICE void stage(Tile* tiles) const {
 #pragma unroll
     for (int part = 0; part < COUNT; ++part) {
       const int i = row(part), j = column();
       if (j <= i) tiles[0][i][j] = tiles[0][j][i] = entry[part] * scale;
-      tiles[1][i][j] = i == (folds ? folded(j) : j);
+      tiles[1][i][j] = i == j;
     }
     __syncthreads();
   }
@@ -78,60 +90,52 @@ struct Input {
 
 // Whether the answer was good enough to write.
 DEVICE bool solve_directly(const Input& input, Tile* tiles, int n, float slack, Tridiagonal& t,
-                           float* values, float* vectors) {
-  __shared__ float inverse_lengths[N];
-  if (threadIdx.x < N) t.d[threadIdx.x] = 0;
-  if (threadIdx.x <= N) t.e[threadIdx.x] = 0;
-  input.stage(tiles, true);
-  if (warp_index() < TEAM / 32)
-    reduce(tiles[0], n, t, tiles[3]);
-  else
+                           int team, float* values, float* vectors) {
+  if (team == 0)
+    reduce<true>(tiles[0], input.scale, n, t, tiles[3]);
+  else if (team == 1)
     form_basis(tiles[3], t, n, WITH_VECTORS, tiles[1]);
   __syncthreads();
 
-  const int index = threadIdx.x / 4;
+  const int index = threadIdx.x / 4 % N;
   const float bound = gershgorin_bound(t);
+  if (WITH_VECTORS && shows_a_double_eigenvalue(t, n, bound * slack)) return false;
   BothEnds& ends = reinterpret_cast<BothEnds*>(tiles[2])[threadIdx.x / 32];
   if (WITH_VECTORS) ends.fill(t, n, bound);
-  if (WITH_VECTORS && shows_a_double_eigenvalue(t, n, bound * slack)) return false;
-  // Each round that is left out takes five times the slack.
-  const int rounds = SECTION_ROUNDS - (slack >= 4) - (slack >= 8) - (slack >= 16);
+  const int rounds = SECTION_ROUNDS - ((__float_as_int(slack) >> 23) - 127);  // log₂ of the slack
   const float eigenvalue = find_eigenvalue(t, n, bound, rounds);
   if (threadIdx.x % 4 == 0 && index < n) values[index] = eigenvalue * input.inverse_scale;
   if (!WITH_VECTORS) return true;
-  const float inverse_length = find_eigenvector(ends, bound * slack, eigenvalue, tiles[0]);
-  if (threadIdx.x % 4 == 0) inverse_lengths[index] = inverse_length;
+  find_eigenvector(ends, n, bound * slack, eigenvalue, tiles[0]);
   __syncthreads();
 
   Fragment q, error;  // q has the vectors in rows.
-  q.multiply(tiles[0], tiles[1]);
-  q.each([&](int i, int, int b, int c) {
-    q.value[b][c] = i < n ? q.value[b][c] * inverse_lengths[i] : 0;
-  });
+  q.multiply<true>(tiles[0], tiles[1]);
 #pragma unroll 1
   for (int step = 0; step < MAX_STEPS; ++step) {
     q.store(tiles[2]);
     __syncthreads();
-    q.store_transposed(tiles[0]);
-    error.multiply(tiles[2], tiles[2]);
+    error.multiply<true>(tiles[2], tiles[2]);
     float norms[2] = {};
     error.each([&](int i, int j, int b, int c) {
       norms[c / 2] += fabsf(error.value[b][c] -= i == j && i < n);
     });
     error.store(tiles[3]);
+    __syncthreads();
+    error.multiply<false>(tiles[3], tiles[2]);
+    // They are written before it is known whether this step is the last, which is quicker.
+    q.each([&](int i, int j, int b, int c) {
+      float* const own = &q.value[b][c];
+      *own = fmaf(-0.5f, error.value[b][c], *own);
+      if (!FULL && i < n && j < n) vectors[i * n + j] = *own;
+      if (FULL && c % 2)
+        *reinterpret_cast<float2*>(vectors + i * n + j - 1) = make_float2(own[-1], *own);
+    });
     const float upper = warp_sum<4>(norms[0]), lower = warp_sum<4>(norms[1]);
     const float allowed = LAST_STEP_ERROR * approx_sqrt(slack);
-    const bool last = !__syncthreads_or(!(upper < allowed && lower < allowed));
-    if (!last && __syncthreads_or(!(upper < HOPELESS_ERROR && lower < HOPELESS_ERROR)))
-      return false;
-    error.multiply(tiles[3], tiles[0]);
-    q.each([&](int i, int j, int b, int c) {
-      q.value[b][c] = fmaf(-0.5f, error.value[b][c], q.value[b][c]);
-      if (last && i < n && j < n) vectors[i * n + j] = q.value[b][c];
-    });
-    if (last) return true;
+    if (!__syncthreads_or(!(upper < allowed && lower < allowed))) return true;
+    if (__syncthreads_or(!(upper < HOPELESS_ERROR && lower < HOPELESS_ERROR))) break;
   }
-  __syncthreads();
   return false;
 }
 
@@ -144,7 +148,8 @@ DEVICE void stage_tridiagonal(const Tridiagonal& t, Tile* tiles, int n, float sl
   const float negligible = 0.5f * approx_sqrt(n) * EPSILON * slack * gershgorin_bound(t);
   float h[Input::COUNT];
 #pragma unroll
-  for (int part = 0; part < Input::COUNT; ++part) h[part] = tiles[1][j][folded(Input::row(part))];
+  for (int part = 0; part < Input::COUNT; ++part)
+    h[part] = split_row(tiles[1], j).get(folded(Input::row(part)));
   __syncthreads();
 #pragma unroll
   for (int part = 0; part < Input::COUNT; ++part) {
@@ -198,22 +203,26 @@ extern "C" __global__ void __launch_bounds__(THREADS)
                int n, float slack) {
   if (FULL) n = N;
   DYNAMIC_SHARED(shared);
-  Tile* tiles = reinterpret_cast<Tile*>(shared);
+  __shared__ Tridiagonal tridiagonal;
+  Tile* const tiles = &pinned(*reinterpret_cast<Tile*>(shared));
+  Tridiagonal& t = pinned(tridiagonal);
   const int64_t matrix = blockIdx.x;
   values += matrix * n, vectors += matrix * n * n;
 
+  if (threadIdx.x < N) t.d[threadIdx.x] = 0;
+  if (threadIdx.x <= N) t.e[threadIdx.x] = 0;
+  const int team = uniform(threadIdx.x / TEAM);
   Input input;
-  if (!input.read(a + matrix * n * n, n)) {
+  if (!input.read(a + matrix * n * n, n, tiles)) {
     for (int i = threadIdx.x; WITH_VECTORS && i < n * n; i += THREADS) vectors[i] = NAN;
     if (threadIdx.x < n) values[threadIdx.x] = NAN;
     return;
   }
   if (n >= LEAST_DIRECT_ORDER && !input.nearly_diagonal) {
-    __shared__ Tridiagonal t;
-    if (solve_directly(input, tiles, n, slack, t, values, vectors)) return;
+    if (solve_directly(input, tiles, n, slack, t, team, values, vectors)) return;
     stage_tridiagonal(t, tiles, n, slack);
   } else {
-    input.stage(tiles, false);
+    input.stage(tiles);
   }
   solve_by_jacobi(input, tiles, n, slack, values, vectors);
 }

@@ -1,16 +1,14 @@
-// Householder reduction to a tridiagonal T = HᵀAH, with both matrices in registers.
+// Householder reduction to a tridiagonal T = HᵀAH, with the matrix in registers.
 //
 // Thread i holds row i of A. Each step shifts the rows left by one place: register indices stay
 // constant, and the loop stays small enough for the instruction cache. A step has two exchanges
 // through shared memory, which up to N = 32 stay within a warp. Every thread then forms the dot
 // products for itself, which is quicker than five dependent shuffles.
-//
-// Other warps multiply the reflectors out, a stage behind. The first never wait for them.
 #pragma once
+#include "../small/tile.cuh"
 #include "approximate.cuh"
 #include "async.cuh"
 #include "hints.cuh"
-#include "tile.cuh"
 
 constexpr int TEAM = N < 32 ? 32 : N;  // the threads for A, and those for H
 enum NamedBarrier { COLUMN_EXCHANGE = 1, FIRST_HANDOVER };
@@ -19,26 +17,25 @@ struct __align__(16) Tridiagonal {
   float d[N];
   float e[N + 4];  // e[k] joins k − 1 and k; e[0] and e[n] are zero
   float taus[N];
+  float scratch[N];
 };
-
-// Where H keeps its column k: the second half is reversed, as twisted.cuh leaves its vectors.
-DEVICE constexpr int folded(int k) { return k < N / 2 ? k : N / 2 + N - 1 - k; }
 
 template <int COUNT, int FIRST = 0>
 DEVICE float dot(const float* x, const float* y) {
-  float sum[4];
+  constexpr int CHAINS = COUNT - FIRST < 4 ? 1 : 4;
+  float sum[CHAINS];
 #pragma unroll
   for (int j = FIRST; j < COUNT; ++j)
-    sum[j % 4] = j < FIRST + 4 ? x[j] * y[j] : fmaf(x[j], y[j], sum[j % 4]);
-  if constexpr (COUNT - FIRST == 3) return sum[1] + sum[2] + sum[3];
-  return (sum[0] + sum[1]) + (sum[2] + sum[3]);
+    sum[j % CHAINS] = j < FIRST + CHAINS ? x[j] * y[j] : fmaf(x[j], y[j], sum[j % CHAINS]);
+  if constexpr (CHAINS == 4) sum[0] = (sum[0] + sum[1]) + (sum[2] + sum[3]);
+  return sum[0];
 }
 
-constexpr int NARROWING = N == 64 ? 16 : 4;
-
-// A stage has the steps whose reflectors are longer than the next stage's width.
-DEVICE constexpr int next_width(int width) {
-  return width > NARROWING ? width - NARROWING : width > 4 ? width / 2 : 1;
+// A stage has the steps whose reflectors are longer than the next stage's. The last is one step, so
+// that H is soon done after it. More copies of the loop would overflow the instruction cache.
+DEVICE constexpr int next_length(int length) {
+  constexpr int NARROWING = N == 64 ? 16 : 4;
+  return length > NARROWING ? length - NARROWING : length / 2;
 }
 
 struct Reduction {
@@ -47,7 +44,6 @@ struct Reduction {
 
   Tridiagonal& t;
   float* column;  // row k of the tile that keeps the columns
-  float* product;
   const int row = threadIdx.x % N;
   int place = row - 1;  // this row's, below the diagonal in column k
   float head;           // this row's entry in column k
@@ -63,17 +59,17 @@ struct Reduction {
       barrier_sync(COLUMN_EXCHANGE, TEAM);
   }
 
-  template <int WIDTH = N, int STAGE = 0>
+  template <bool HANDS_OVER, int WIDTH = N, int STAGE = 0>
   DEVICE void run(int n) {
 #pragma unroll 1
-    for (int length = min(n - 1, WIDTH); length > next_width(WIDTH); --length) {
+    for (int length = min(n - 1, WIDTH); length > next_length(WIDTH); --length) {
       const float square = dot<WIDTH>(v, v), partial = dot<WIDTH, 1>(tail, v);
       const float beta = copysignf(approx_sqrt(square), -v[0]);
       v[0] -= beta;
       const float own_p = fmaf(tail[0], v[0], partial);
-      exchange(product, own_p);
-      float p[WIDTH];
-      load_floats<WIDTH>(p, product);
+      exchange(t.scratch, own_p);
+      float p[WIDTH + WIDTH % 4];
+      load_floats<WIDTH>(p, t.scratch);
 
       const float inverse = approx_rcp(-beta * v[0]), tau = square > LEAST_SQUARE ? inverse : 0;
       const float own_u = tau * (place == 0 ? v[0] : place > 0 ? head : 0);
@@ -88,60 +84,24 @@ struct Reduction {
       for (int j = 1; j < WIDTH; ++j) tail[j - 1] = fmaf(-own_u, p[j], fmaf(-own_w, v[j], tail[j]));
       load_floats<WIDTH>(v, column);
     }
-    barrier_arrive(FIRST_HANDOVER + STAGE, THREADS);
-    if constexpr (WIDTH > 4) run<next_width(WIDTH), STAGE + 1>(n);
+    if (HANDS_OVER) barrier_arrive(FIRST_HANDOVER + STAGE, 2 * TEAM);
+    if constexpr (WIDTH > 2) run<HANDS_OVER, next_length(WIDTH), STAGE + 1>(n);
   }
 };
 
 // For the first TEAM threads, and n ≥ 2. `t` starts as zero. Row k of `columns` gets column k from
-// below the diagonal on, as it was before its own step.
-DEVICE void reduce(const Tile& a, int n, Tridiagonal& t, Tile& columns) {
-  __shared__ __align__(16) float product[N];
-  Reduction r{t, columns[0], product};
+// below the diagonal on, as it was before its own step. `form_basis` must run if it HANDS_OVER.
+template <bool HANDS_OVER>
+DEVICE void reduce(const Tile& a, float scale, int n, Tridiagonal& t, Tile& columns) {
+  Reduction r{t, columns[0]};
   float entries[N];
   load_floats<N>(entries, a[r.row]);
-  r.head = entries[0];
+  r.head = entries[0] * scale;
   r.exchange(r.column, r.row ? r.head : 0);
   load_floats<N>(r.v, r.column);
 #pragma unroll
-  for (int j = 0; j < N; ++j) r.tail[j] = j + 1 < N ? entries[j + 1] : 0;
-  r.run(n);
+  for (int j = 0; j < N; ++j) r.tail[j] = j + 1 < N ? entries[j + 1] * scale : 0;
+  r.template run<HANDS_OVER>(n);
   if (r.row == n - 2) t.d[n - 2] = r.head;
   if (r.row == n - 1) t.e[n - 1] = r.head, t.d[n - 1] = r.tail[0];
-}
-
-// A thread's row of H, which shifts as the rows of A do.
-struct Basis {
-  const Tridiagonal& t;
-  const Tile& columns;
-  float* finished;  // its row of the result
-  float tail[N];
-
-  template <int WIDTH = N, int STAGE = 0>
-  DEVICE void run(int n, bool works) {
-    barrier_sync(FIRST_HANDOVER + STAGE, THREADS);
-#pragma unroll 1
-    for (int k = max(n - 1 - WIDTH, 0); works && n - 1 - k > next_width(WIDTH); ++k) {
-      float v[WIDTH];
-      load_floats<WIDTH>(v, columns[k]);
-      v[0] -= t.e[k + 1];
-      const float along = -t.taus[k] * dot<WIDTH>(tail, v);
-      finished[folded(k + 1)] = fmaf(along, v[0], tail[0]);
-#pragma unroll
-      for (int j = 1; j < WIDTH; ++j) tail[j - 1] = fmaf(along, v[j], tail[j]);
-    }
-    if constexpr (WIDTH > 4) run<next_width(WIDTH), STAGE + 1>(n, works);
-  }
-};
-
-// For the other threads, of which one team works if H is `wanted`. `h` starts as the identity.
-// Its columns are `folded`.
-DEVICE void form_basis(const Tile& columns, const Tridiagonal& t, int n, bool wanted, Tile& h) {
-  const int row = threadIdx.x % N;
-  Basis basis{t, columns, h[row]};
-#pragma unroll
-  for (int j = 0; j < N; ++j) basis.tail[j] = j + 1 == row && row < n;
-  const bool works = wanted && warp_index() < 2 * TEAM / 32;
-  basis.run(n, works);
-  if (works) h[row][folded(n - 1)] = basis.tail[0];
 }

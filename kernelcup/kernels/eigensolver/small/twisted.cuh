@@ -1,15 +1,16 @@
 // Eigenpairs of a tridiagonal, all at once, with four lanes to each.
 //
-// A warp cuts the spectrum into 33 by Sturm counts, and the four lanes go on cutting their interval
-// into five. Then two of them factorise T − λI from its two ends, and the twist between those
-// factorisations gives the vector (Parlett and Dhillon). Nothing here makes the vectors of a
-// cluster orthogonal.
+// All threads cut the spectrum by Sturm counts. The four lanes go on cutting their cell into five,
+// and end with a parabola. Then two of them factorise T − λI from its two ends, and the twist
+// between those factorisations gives the vector (Parlett and Dhillon). Nothing here makes the
+// vectors of a cluster orthogonal.
 #pragma once
 #include "sytd2.cuh"
 #include "warp.cuh"
 
-constexpr int SECTION_ROUNDS = 10;    // 33·5⁹ > 2²⁵
-constexpr float LEAST_PIVOT = 1e-8f;  // beside a largest entry of 32 or more
+constexpr int SECTION_ROUNDS = N == 16 ? 10 : 9;  // for over 2²⁵ cells
+constexpr float LARGEST_BEND = 0.2f;              // about one over the gap, in cells
+constexpr float LEAST_PIVOT = 1e-8f;              // beside a largest entry of 32 or more
 constexpr float RESIDUAL_LIMIT = 8 * EPSILON;
 
 DEVICE float gershgorin_bound(const Tridiagonal& t) {
@@ -25,7 +26,8 @@ DEVICE float gershgorin_bound(const Tridiagonal& t) {
 DEVICE bool shows_a_double_eigenvalue(const Tridiagonal& t, int n, float bound) {
   bool seen = false;
 #pragma unroll
-  for (int k = threadIdx.x % 32; k < N - 1; k += 32) {
+  for (int first = 0; first < N; first += 32) {
+    const int k = min(first + int(threadIdx.x % 32), N - 2);
     const float coupling = fabsf(t.e[k]) + fabsf(t.e[k + 1]) + fabsf(t.e[k + 2]);
     seen |= k + 1 < n && coupling + fabsf(t.d[k] - t.d[k + 1]) <= RESIDUAL_LIMIT * bound;
   }
@@ -38,28 +40,68 @@ DEVICE float rescaling(float minor, float previous) {
   return __uint_as_float(0x7f000000 - exponent);
 }
 
+struct Sturm {
+  int count;
+  float determinant;  // over 2^exponent, and a constant
+  int exponent;
+};
+
 // How many eigenvalues lie below x: the changes of sign among the leading minors of T − xI. The
 // minors need one dependent multiply-add a step, where the pivots would need a division.
-DEVICE int count_below(const float* d, const float* e_squared, float x) {
+DEVICE Sturm count_below(const float* d, const float* e_squared, float x) {
+  constexpr int WORD = N == 32 ? 32 : 16;  // signs that are counted at once
   float minor = 1, previous = 0;
-  int count = 0;
+  int count = 0, exponent = 0;
   uint32_t signs = 0;
 #pragma unroll
   for (int k = 0; k < N; ++k) {
     const float next = fmaf(d[k] - x, minor, -e_squared[k] * previous);
     previous = minor, minor = next;
     signs = __funnelshift_l(__float_as_uint(minor), signs, 1);
-    if (k % 16 == 15) count += __popc((signs ^ (signs >> 1)) & 0xffff);
+    if (k % WORD == WORD - 1) count += __popc((signs ^ signs >> 1) & ~0u >> (32 - WORD));
     if (k % 8 == 7 && k + 1 < N) {
       const float scale = rescaling(minor, previous);
-      minor *= scale, previous *= scale;
+      minor *= scale, previous *= scale, exponent -= __float_as_int(scale) >> 23;
     }
   }
-  return count;
+  return {count, minor, exponent};
+}
+
+// Where in this cell the determinant is zero, by the parabola through its three nearest values. A
+// group's lanes have those at 1, 2, 3 and 4. It is `smooth` if no other zero seems near.
+DEVICE float root(const Sturm& sturm, int cell, bool& smooth) {
+  const int middle = cell < 3 ? 1 : 2;
+  const int unit = __shfl_sync(FULL_WARP, sturm.exponent, 0, 4);
+  const int shift = min(max(sturm.exponent - unit, -60), 60);
+  const float own = sturm.determinant * __int_as_float((127 + shift) << 23);
+  float f[3];
+#pragma unroll
+  for (int k = 0; k < 3; ++k) f[k] = __shfl_sync(FULL_WARP, own, middle - 1 + k, 4);
+  const float inverse = approx_rcp(f[2] - f[0]);
+  const float bend = fmaf(-2, f[1], f[0] + f[2]) * inverse, step = -4 * f[1] * inverse;
+  const float x = fmaf(step, approx_rcp(1 + approx_sqrt(fmaf(2 * bend, step, 1))), middle + 1);
+  smooth = fabsf(bend) < LARGEST_BEND && fabsf(x - (cell + 0.5f)) < 0.6f;
+  return fminf(fmaxf(x, cell), cell + 1);
+}
+
+// How many of all the threads' counts are at most this group's index.
+DEVICE int first_cell(int count, int index) {
+  __shared__ __align__(16) uint8_t counts[THREADS];
+  counts[threadIdx.x] = count;
+  __syncthreads();
+  constexpr uint32_t BYTES = 0x01010101;
+  uint32_t sums = 0;
+#pragma unroll
+  for (int k = 0; k < N / 16; ++k) {
+    const uint4 words = reinterpret_cast<const uint4*>(counts)[4 * k + threadIdx.x % 4];
+    auto passed = [&](uint32_t four) { return ((128 + index) * BYTES - four & 128 * BYTES) >> 7; };
+    sums += (passed(words.x) + passed(words.y)) + (passed(words.z) + passed(words.w));
+  }
+  return warp_sum<4>(int(sums * BYTES >> 24));
 }
 
 // All groups cut the same intervals at the same points, so the results ascend whatever the
-// rounding.
+// rounding. They take more than `rounds` where eigenvalues lie close.
 DEVICE float find_eigenvalue(const Tridiagonal& t, int n, float bound, int rounds) {
   float d[N], e_squared[N];
   load_floats<N>(d, t.d);
@@ -72,22 +114,23 @@ DEVICE float find_eigenvalue(const Tridiagonal& t, int n, float bound, int round
   const int index = threadIdx.x / 4, lane = threadIdx.x % 32;
   const uint32_t group = 15u << (lane & 28);
   // Off centre, so that no point falls on the round eigenvalues of structured matrices.
-  float low = -1.0009f * bound, width = 2.0031f / 33 * bound, point = lane + 1;
+  float low = -1.0009f * bound, width = 2.0031f / (THREADS + 1) * bound;
+  float x = fmaf(width, threadIdx.x + 1, low), eigenvalue;
+  bool is_found = false;
 #pragma unroll 1
-  for (int round = 0; round < rounds; ++round) {
-    const int count = count_below(d, e_squared, fmaf(width, point, low));
-    uint32_t passed = __ballot_sync(FULL_WARP, count <= index) & group;
-    if (round == 0) {
-#pragma unroll
-      for (int other = 0; other < 8; ++other) {
-        const uint32_t votes = __ballot_sync(FULL_WARP, count <= (index & ~7) + other);
-        if (other == index % 8) passed = votes;
-      }
+  for (int round = 0;; ++round) {
+    const Sturm sturm = count_below(d, e_squared, x);
+    int cell = __popc(__ballot_sync(FULL_WARP, sturm.count <= index) & group);
+    if (round == 0) cell = first_cell(sturm.count, index);
+    if (round >= rounds - 1) {
+      bool smooth;
+      const float estimate = fmaf(width, root(sturm, cell, smooth), low);
+      eigenvalue = is_found ? eigenvalue : estimate, is_found |= smooth || index >= n;
+      if (__all_sync(FULL_WARP, is_found) || round == SECTION_ROUNDS - 1) return eigenvalue;
     }
-    low = fmaf(width, __popc(passed), low);
-    width *= 0.2f, point = lane % 4 + 1;
+    low = fmaf(width, cell, low), width *= 0.2f;
+    x = fmaf(width, lane % 4 + 1, low);
   }
-  return fmaf(width, 2.5f, low);
 }
 
 // T as seen from its top and from its bottom. Here e[k] joins k and k + 1, and is never zero.
@@ -98,9 +141,10 @@ struct __align__(16) BothEnds {
   DEVICE void fill(const Tridiagonal& t, int n, float bound) {
 #pragma unroll
     for (int k = threadIdx.x % 32; k < N; k += 32) {
-      d[0][k] = d[1][N - 1 - k] = k < n ? t.d[k] : 2 * bound;
-      e[0][k] = t.e[k + 1] + copysignf(LEAST_PIVOT, t.e[k + 1]);
-      e[1][N - 1 - k] = t.e[k] + copysignf(LEAST_PIVOT, t.e[k]);
+      const float own = k < n ? t.d[k] : 2 * bound, before = t.e[k], after = t.e[k + 1];
+      d[0][k] = d[1][N - 1 - k] = own;
+      e[0][k] = after + copysignf(LEAST_PIVOT, after);
+      e[1][N - 1 - k] = before + copysignf(LEAST_PIVOT, before);
     }
     __syncwarp();
   }
@@ -112,9 +156,9 @@ DEVICE T opposite(T value) {
   return __shfl_xor_sync(FULL_WARP, value, 1);
 }
 
-// Writes the group's vector, `folded` and not normalised, into its row of `z`, and returns
-// 1/length. That is NaN where the residual is too large.
-DEVICE float find_eigenvector(const BothEnds& t, float bound, float eigenvalue, Tile& z) {
+// Writes the group's vector, `folded`, into its SplitRow of `z`: NaN where the residual is too
+// large, and zeros for the padding.
+DEVICE void find_eigenvector(const BothEnds& t, int n, float bound, float eigenvalue, Tile& z) {
   const int side = threadIdx.x % 2;
   float d[N], e[N];
   load_floats<N>(d, t.d[side]);
@@ -152,12 +196,14 @@ DEVICE float find_eigenvector(const BothEnds& t, float bound, float eigenvalue, 
     if (k > twist) entries[k] = beyond;
     squares[k % 2] = fmaf(entries[k], entries[k], squares[k % 2]);
   }
-#pragma unroll
-  for (int k = 0; k < N / 2; k += 4)
-    if (threadIdx.x % 4 < 2)
-      *reinterpret_cast<float4*>(&z[threadIdx.x / 4][side * N / 2 + k]) =
-          make_float4(entries[k], entries[k + 1], entries[k + 2], entries[k + 3]);
   const float inverse_length = approx_rsqrt(warp_sum<2>(squares[0] + squares[1]));
   const bool close = __uint_as_float(best) * inverse_length <= RESIDUAL_LIMIT * bound;
-  return close ? inverse_length : NAN;
+  const int index = threadIdx.x / 4 % N, part = threadIdx.x / 2 % 2;
+  float quarter[N / 4];
+#pragma unroll
+  for (int k = 0; k < N / 4; ++k) {
+    const float entry = part ? entries[N / 4 + k] : entries[k];
+    quarter[k] = index < n ? entry * (close ? inverse_length : NAN) : 0;
+  }
+  split_row(z, index).set<N / 4>(side * N / 2 + part * N / 4, quarter);
 }
