@@ -43,7 +43,7 @@ def test_high_gives_vectors_of_length_one(kernel_device):
 def test_a_batch_that_padding_swells_is_solved_in_parts(kernel_device, monkeypatch):
     monkeypatch.setattr(syevd, "SCRATCH_BYTES", 150_000)
     a = families(65, kernel_device, "dense", "band", "rankdef")
-    assert_passes(a, *syevd.solve(a, "fast"))
+    assert_passes(a, *syevd.solve(a, "high"))
 
 
 @pytest.mark.parametrize("poison", [torch.nan, torch.inf])

@@ -76,6 +76,10 @@ inline int __float2int_rn(float x) { return __float2int_rz(rintf(x)); }
 inline int __float2int_rd(float x) { return __float2int_rz(floorf(x)); }
 inline int __float2int_ru(float x) { return __float2int_rz(ceilf(x)); }
 inline long long __float2ll_rn(float x) { return rintf(x); }
+inline int __double2hiint(double x) { return __double_as_longlong(x) >> 32; }
+inline double __hiloint2double(unsigned high, unsigned low) {
+  return __longlong_as_double(static_cast<unsigned long long>(high) << 32 | low);
+}
 inline float __int2float_rn(int x) { return x; }
 inline float __uint2float_rn(unsigned x) { return x; }
 inline float __ll2float_rn(long long x) { return x; }

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from kernelcup.kernels import jit
 from kernelcup.kernels.arch import Gpu
-from kernelcup.kernels.eigensolver import launches, ormtr, sketch, stedc, sytrd, two_stage
+from kernelcup.kernels.eigensolver import launches, ormtr, sketch, stedc, stevx, sytrd, two_stage
 from kernelcup.kernels.eigensolver.pinned_flags import PinnedFlags
 from kernelcup.kernels.eigensolver.precision import FP16, FP32, FP32_FP64, PhasePrecision
 from kernelcup.kernels.eigensolver.stedc import laed3
@@ -51,6 +51,8 @@ def solve(a: Tensor, precision: str, started: Speculation = None) -> tuple[Tenso
     """(L, Q) from the lower triangles of contiguous fp32 `a`, which is left as it was."""
     if precision == "high":
         return in_fp32(a, FP32_FP64)
+    if stevx.beats_stedc(a):
+        return stevx.solve(a)
     if not _suits_fp16(a) or capturing(a):
         return in_fp32(a, FP32)
     values, vectors, _, failed = in_fp16(a, started)
@@ -65,6 +67,8 @@ def solve(a: Tensor, precision: str, started: Speculation = None) -> tuple[Tenso
 
 def eigenvalues(a: Tensor, precision: str) -> Tensor:
     """`solve`'s L alone. It needs no check in fp16, since its error lacks the residual's √n."""
+    if precision == "fast" and stevx.supports(a):
+        return stevx.eigenvalues(a)
     phases = FP32_FP64 if precision == "high" else FP16 if _suits_fp16(a) else FP32
     if phases is not FP16 and two_stage.beats_fp32(a):
         return _unscaled(*two_stage.eigenvalues(a, phases))
