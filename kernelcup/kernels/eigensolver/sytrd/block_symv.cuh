@@ -29,8 +29,14 @@ struct BlockLane {
   DEVICE uint32_t ones_for(int c) const { return __byte_perm(opaque(ones), 0, 0x404 + 0x1010 * c); }
 };
 
+// A diagonal block needs no Bᵀ·x, and one whose left half is dead needs only the right.
+enum class BlockKind { WHOLE, DIAGONAL, RIGHT_HALF };
+
 // Lane (g, t) gets rows g and g + 8 of the block's tile row, or column, t.
+template <BlockKind KIND>
 struct BlockSymv {
+  static constexpr bool IS_MIRRORED = KIND != BlockKind::DIAGONAL;
+
   const BlockLane& me;
   uint32_t down[4];  // x in rows g and g + 8 of each tile row
   float sums[4][4] = {}, transposed[4] = {};
@@ -44,7 +50,7 @@ struct BlockSymv {
       : me(me) {
     ldmatrix_trans(down, x_rows);
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
+    for (int half = KIND == BlockKind::RIGHT_HALF; half < 2; ++half) {
       uint32_t across[4];
       ldmatrix(across, static_cast<const uint16_t*>(x_columns) + 32 * half);
       Tile partial = {};
@@ -56,16 +62,18 @@ struct BlockSymv {
           set_tile(tile, tile_at(4 * i + 2 * half + c));
           mma_f16(sums[i], tile, across[2 * c], across[2 * c + 1]);
 #pragma unroll
-          for (int quarter = 0; quarter < 4; ++quarter) {
+          for (int quarter = 0; quarter < 4 * IS_MIRRORED; ++quarter) {
             uint32_t& sum = partial[2 * c + quarter / 2];
             sum = fma_half2(tile[quarter], twice_half(down[i], quarter % 2), sum);
           }
           used(4 * i + 2 * half + c);
         }
       }
+      if constexpr (IS_MIRRORED) {
 #pragma unroll
-      for (uint32_t& sum : partial) sum = movmatrix(sum);
-      mma_f16(transposed, partial, me.ones_for(2 * half), me.ones_for(2 * half + 1));
+        for (uint32_t& sum : partial) sum = movmatrix(sum);
+        mma_f16(transposed, partial, me.ones_for(2 * half), me.ones_for(2 * half + 1));
+      }
     }
   }
 

@@ -13,17 +13,16 @@ struct ColumnSymv {
   const uint16_t* const x_by_row = kept(s.block_rows[0].tail + me.down());
   const BlockCoord second = blocks.uniform_coord(1), third = blocks.uniform_coord(2);
   const uint16_t* x_by_column;
-  int parity, lead_column;
+  int parity, lead_column, half_dead_column;
   float square;  // this thread's part of tailᵀ·A·tail, times `FixedPoint::product` squared
 
-  template <typename TileAt, typename Used>
-  DEVICE BlockSymv multiply(BlockCoord at, TileAt tile_at, Used used) const {
-    return {me, tile_at, used, byte_offset(x_by_row, at.block_row),
-            byte_offset(x_by_column, me.lane % 2 ? 0 : at.column)};
-  }
-
   // A block below the diagonal adds to its own rows and, transposed, to those of its columns.
-  DEVICE void accumulate(BlockCoord at, const BlockSymv& products) {
+  // `ready()` waits for the fixed point.
+  template <BlockKind KIND, typename TileAt, typename Used, typename Ready>
+  DEVICE void multiply(BlockCoord at, TileAt tile_at, Used used, Ready ready) {
+    const BlockSymv<KIND> products{me, tile_at, used, byte_offset(x_by_row, at.block_row),
+                                   byte_offset(x_by_column, me.lane % 2 ? 0 : at.column)};
+    ready();
     const float row_to_fixed = byte_offset(s.block_rows, at.block_row)->to_fixed;
     const float to_fixed = byte_offset(s.block_rows, at.column)->to_fixed;
     const float mirror = at.block_row == at.column ? 0.f : row_to_fixed;
@@ -31,8 +30,10 @@ struct ColumnSymv {
     const float top = rows.x * to_fixed, bottom = rows.y * to_fixed;
     atomicAdd(byte_offset(own_sums, at.block_row), __float2int_rn(top));
     atomicAdd(byte_offset(own_sums, at.block_row) + 32, __float2int_rn(bottom));
-    atomicAdd(byte_offset(own_sums, at.column), __float2int_rn(columns.x * mirror));
-    atomicAdd(byte_offset(own_sums, at.column) + 32, __float2int_rn(columns.y * mirror));
+    if (products.IS_MIRRORED) {
+      atomicAdd(byte_offset(own_sums, at.column), __float2int_rn(columns.x * mirror));
+      atomicAdd(byte_offset(own_sums, at.column) + 32, __float2int_rn(columns.y * mirror));
+    }
     square += (x.x * top + x.y * bottom) * (row_to_fixed + mirror);
     if (at.column == lead_column) s.next_column[at.own][me.lane] = products.next_column();
   }
@@ -46,21 +47,36 @@ struct ColumnSymv {
     auto refill = [&](int tile) {
       if (next_start >= 0) registers[tile] = load_l2(next + 32 * tile);
     };
-    const BlockSymv products = multiply(at, [&](int tile) { return registers[tile]; }, refill);
-    mbarrier_wait(&s.fixed_point_ready, parity);
-    accumulate(at, products);
+    multiply<BlockKind::WHOLE>(
+        at, [&](int tile) { return registers[tile]; }, refill, [&] { wait_for_fixed_point(); });
+  }
+
+  DEVICE void wait_for_fixed_point() { mbarrier_wait(&s.fixed_point_ready, parity); }
+
+  // For a block that stays where it is. The votes tell the compiler that the warp branches as one.
+  template <typename TileAt, typename Ready>
+  DEVICE void multiply_resident(BlockCoord at, TileAt tile_at, Ready ready) {
+    const auto unused = [](int) {};
+    constexpr bool BY_KIND = HAS_SETMAXNREG && !ALONE;  // Elsewhere the extra code spills.
+    if (BY_KIND && __any_sync(FULL_WARP, at.block_row == at.column))
+      multiply<BlockKind::DIAGONAL>(at, tile_at, unused, ready);
+    else if (BY_KIND && __any_sync(FULL_WARP, at.column == half_dead_column))
+      multiply<BlockKind::RIGHT_HALF>(at, tile_at, unused, ready);
+    else
+      multiply<BlockKind::WHOLE>(at, tile_at, unused, ready);
   }
 
   DEVICE void multiply_cached(int slot) {
     const uint4* const block = blocks.in_shared(slot) + me.lane;
     const BlockCoord at = slot == 1 ? second : third;
-    accumulate(at, multiply(at, [&](int tile) { return block[32 * tile]; }, [](int) {}));
+    multiply_resident(at, [&](int tile) { return block[32 * tile]; }, [] {});
   }
 
   // Multiplies all the warp's live blocks by the tail of column k, which `arrived()` waits for.
   template <typename Arrived>
   DEVICE void multiply_all(int k, Arrived arrived) {
     parity = k % 2, lead_column = (k + 1) / 64 * sizeof(BlockRow), square = 0.f;
+    half_dead_column = k % 64 >= 32 ? k / 64 * int{sizeof(BlockRow)} : -1;
     x_by_column = kept((me.lane % 2 ? s.basis[parity] : s.block_rows[0].tail) + me.across());
     const int streamed = blocks.streamed, cached = blocks.cached;
     auto streamed_coord = [&](int i) {
@@ -77,7 +93,8 @@ struct ColumnSymv {
       at = next, next = streamed_coord(slot + 1);
       if (slot <= cached) multiply_cached(slot);
     }
-    multiply_streamed(at, -1);
+    multiply_resident(
+        at, [&](int tile) { return blocks.registers[tile]; }, [&] { wait_for_fixed_point(); });
 #pragma unroll 1
     for (; slot <= cached; ++slot) multiply_cached(slot);
     const int of_warp = __reduce_add_sync(FULL_WARP, __float2int_rn(square * s.quantum));
