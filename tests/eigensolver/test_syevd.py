@@ -68,6 +68,12 @@ def test_a_large_matrix_is_conquered_in_part_before_it_is_reduced(kernel_device)
     assert_passes(a, *syevd.in_fp16(a)[:2])  # `solve` would hide a fault by solving again
 
 
+def test_roots_beside_a_light_pole_stay_orthogonal_in_fp16(kernel_device):
+    """Here the far poles' Taylor series is at times too rough, however near its centre."""
+    a = hard_batch(257, ["involution_with_an_outlier"]).to(kernel_device)
+    assert errors(a, *syevd.in_fp16(a)[:2])[1] < 5
+
+
 def test_fast_measures_only_doubtful_matrices_and_solves_failures_again(kernel_device, monkeypatch):
     a = families(260, kernel_device, "lapack_dense_even_spectrum", "band")
     a[0] = a[0].sign()  # flat, so its 1-norm dwarfs its eigenvalues

@@ -23,6 +23,16 @@ DEVICE real reciprocal(real x) { return approx_rcp(x); }
 DEVICE real square_root(real x) { return approx_sqrt(x); }
 #endif
 
+// With EXTRAPOLATES, only the poles near a warp's roots are summed at every step. The others' sum
+// comes from its Taylor series, unless the remainder could move the shift by SERIES_ERROR of
+// itself. Nearness alone is no test: the two roots beside a light pole may be far closer than their
+// intervals are wide.
+#ifndef EXTRAPOLATES
+#define EXTRAPOLATES 0
+#endif
+constexpr int NEAR_POLES = 16;  // on either side
+constexpr real SERIES_ERROR = 0x1p-11f;
+
 constexpr int MAX_STEPS = 40;
 constexpr int WIDE_CHUNK = 8;
 
@@ -52,10 +62,12 @@ struct LaneGroup {
 // Calls visit(start, poles) on this lane's share of the chunks, up to the first deflated pole.
 // Live poles come first, in ascending order. Deflated ones weigh nothing.
 template <int CHUNK, typename Visit>
-DEVICE void for_each_live_chunk(const real* pole, int size, LaneGroup group, Visit visit) {
+DEVICE void for_each_live_chunk(const real* pole, int size, LaneGroup group, Visit visit,
+                                int first = 0) {
   bool live = true;
+  first += group.member * CHUNK;
 #pragma unroll 1
-  for (int start = group.member * CHUNK; start < size && live; start += group.members * CHUNK) {
+  for (int start = first; start < size && live; start += group.members * CHUNK) {
     const Chunk<CHUNK> poles = load_chunk<CHUNK>(pole + start);
     visit(start, poles);
     live = poles.at[CHUNK - 1] < DEFLATED;
@@ -70,6 +82,20 @@ struct Root {
 // τf, τ²f′ and τ³f″/2 at the shift τ. Scaled like this, no term exceeds its weight.
 struct Derivatives {
   real f, slope, curvature;
+
+  // At the same point, for −τ.
+  DEVICE Derivatives mirrored() const { return {-f, slope, -curvature}; }
+  // At τ·growth.
+  DEVICE Derivatives extrapolated(real growth) const {
+    const real way = growth - 1, slope_halfway = fma(way, curvature, slope);
+    return {growth * fma(way, slope_halfway, f),
+            growth * growth * fma(way, curvature, slope_halfway),
+            growth * growth * growth * curvature};
+  }
+};
+
+struct Slots {
+  int first, end;
 };
 
 DEVICE int nth_set_bit(uint32_t mask, int n) {
@@ -82,9 +108,9 @@ DEVICE int nth_set_bit(uint32_t mask, int n) {
 
 // Most roots take two or three steps and a few take eight. So where a warp lies within one block
 // of the matrix, its finished lanes help those in `pending`, and a straggler costs little.
-template <int CHUNK>
-DEVICE Derivatives evaluate(const real* pole, const real* weight, int size, Root root,
-                            uint32_t pending, bool pooled) {
+template <int CHUNK, int COUNT>
+DEVICE Derivatives sum_poles(const real* pole, const real* weight, const Slots (&ranges)[COUNT],
+                             Root root, uint32_t pending, bool pooled) {
   const int lane = threadIdx.x % 32, waiting = __popc(pending);
   pooled = pooled && waiting <= 16;
   real origin = root.origin, scale = reciprocal(root.shift);
@@ -96,7 +122,7 @@ DEVICE Derivatives evaluate(const real* pole, const real* weight, int size, Root
     scale = __shfl_sync(FULL_WARP, scale, owner);
   }
   Derivatives sums = {0, 0, 0};
-  for_each_live_chunk<CHUNK>(pole, size, group, [&](int start, const Chunk<CHUNK>& poles) {
+  const auto add = [&](int start, const Chunk<CHUNK>& poles) {
     const Chunk<CHUNK> weights = load_chunk<CHUNK>(weight + start);
 #pragma unroll
     for (int k = 0; k < CHUNK; ++k) {
@@ -106,7 +132,10 @@ DEVICE Derivatives evaluate(const real* pole, const real* weight, int size, Root
       sums.slope += square;
       sums.curvature = fma(square, ratio, sums.curvature);
     }
-  });
+  };
+#pragma unroll
+  for (const Slots range : ranges)
+    for_each_live_chunk<CHUNK>(pole, range.end, group, add, range.first);
   if (pooled) {
 #pragma unroll 1
     for (int step = group.stride; step < 32; step *= 2) {
@@ -119,7 +148,6 @@ DEVICE Derivatives evaluate(const real* pole, const real* weight, int size, Root
     sums.slope = __shfl_sync(FULL_WARP, sums.slope, helper);
     sums.curvature = __shfl_sync(FULL_WARP, sums.curvature, helper);
   }
-  sums.f += root.shift;
   return sums;
 }
 
@@ -153,16 +181,41 @@ DEVICE Root find_root(const real* pole, const real* weight, int size, real rho, 
   const real gap = !wanted ? 1 : inner ? pole[slot + 1] - pole[slot] : real(4.125) * rho;
   Root root = {pole[slot], wanted ? gap / 2 : real(0.5)};
   real own = weight[slot];
+  Slots near = {0, size};
+  Derivatives far = {0, 0, 0};
+  real far_shift = root.shift, clearance = DEFLATED;  // from the interval to the far poles
+  if (EXTRAPOLATES) {
+    near = {max(__shfl_sync(FULL_WARP, slot, 0) - NEAR_POLES & -CHUNK, 0),
+            min(__shfl_sync(FULL_WARP, slot, 31) + NEAR_POLES + CHUNK & -CHUNK, size)};
+    if (near.first > 0) clearance = root.origin - pole[near.first - 1];
+    if (near.end < size && pole[near.end] < DEFLATED)
+      clearance = fmin(clearance, pole[near.end] - root.origin - gap);
+  }
 #pragma unroll 1
   for (int step = 0; step < MAX_STEPS; ++step) {
     const uint32_t pending = __ballot_sync(FULL_WARP, wanted);
     if (!pending) break;
-    Derivatives at = evaluate<CHUNK>(pole, weight, size, root, pending, pooled);
+    Derivatives at = sum_poles<CHUNK>(pole, weight, {near}, root, pending, pooled);
+    if (EXTRAPOLATES) {
+      const real growth = root.shift * reciprocal(far_shift);
+      const real ratio = (root.shift - far_shift) * reciprocal(clearance);
+      const real remainder = far.slope * ratio * ratio * growth * (fabs(growth - 1) + growth);
+      Derivatives rest = far.extrapolated(growth);
+      const bool stale =
+          wanted && (step == 0 || remainder > SERIES_ERROR * (at.slope + rest.slope));
+      if (const uint32_t lanes = __ballot_sync(FULL_WARP, stale)) {
+        const Derivatives fresh = sum_poles<CHUNK>(
+            pole, weight, {Slots{0, near.first}, Slots{near.end, size}}, root, lanes, pooled);
+        if (stale) rest = far = fresh, far_shift = root.shift;
+      }
+      at = {at.f + rest.f, at.slope + rest.slope, at.curvature + rest.curvature};
+    }
     if (!wanted) continue;
+    at.f += root.shift;
     if (step == 0 && inner && at.f < 0) {
       root = {pole[slot + 1], -root.shift};
       own = weight[slot + 1];
-      at = {-at.f, at.slope, -at.curvature};
+      at = at.mirrored(), far = far.mirrored(), far_shift = -far_shift;
     }
     const real reach = fabs(root.shift);
     const real next = fmin(reach * gragg_factor(at, reach, gap, own), gap / 2);

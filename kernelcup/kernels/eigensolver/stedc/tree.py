@@ -73,7 +73,8 @@ class Tree:
         cluster, log_groups = choose_cluster(spans, self._gpu)
         # CTAs that start early, beside other kernels, would pair up unless each filled half an SM.
         half_an_sm = (self._gpu.arch.shared_per_block + 1024) // 2
-        self._load(_LAED1_BLOCK, CLUSTER_SIZE=cluster, LOG_GROUPS=log_groups).launch(
+        sharing = {"CLUSTER_SIZE": cluster, "LOG_GROUPS": log_groups}
+        self._load(_LAED1_BLOCK, **sharing, EXTRAPOLATES=self._precision.rough).launch(
             spans * cluster,
             32 * -(-min(SPAN, len(rows)) // (cluster << log_groups)),
             *(self._state, self.generators, *shape),
@@ -86,6 +87,7 @@ class Tree:
         """The eigenvalues [B, n], ascending, and where each pair of the last merge went."""
         batch, padded, state, levels = self._batch, self._padded, self._state, self.levels
         log_groups = choose_log_groups(batch, padded, self._gpu.sm_count)
+        rough = self._precision.rough
         slices = self._ctas(padded, _THREADS // 32 << log_groups)
         if levels > SPAN_LEVELS:
             scratch = state.new_empty(batch, _SCRATCH_ROWS, padded)
@@ -93,7 +95,7 @@ class Tree:
             for step, rows in _STAGED_ROWS.items():
                 shared = rows * min(2 * LEAF << level, padded) * state.itemsize
                 staged = shared <= self._gpu.arch.shared_per_block
-                self._load(_LAED1_GRID, STEP=step, STAGED=staged).launch(
+                self._load(_LAED1_GRID, STEP=step, STAGED=staged, EXTRAPOLATES=rough).launch(
                     slices,
                     _THREADS,
                     *(state, self.generators, scratch, padded, levels, level, log_groups),
