@@ -97,7 +97,7 @@ def test_back_transform_is_accurate_and_orthogonal(kernel_device, n, dtype, erro
 
 @pytest.mark.parametrize("kernel_device", [few_sms("random")], indirect=True)
 @pytest.mark.parametrize(
-    "n", [280, *(pytest.param(n, marks=pytest.mark.gpu) for n in (340, 410, 500, 530))]
+    "n", [280, 530, *(pytest.param(n, marks=pytest.mark.gpu) for n in (340, 410, 500))]
 )
 def test_a_check_flags_the_matrix_with_one_wrong_eigenvalue(kernel_device, monkeypatch, n):
     monkeypatch.setattr(sketch, "SEED", 1)

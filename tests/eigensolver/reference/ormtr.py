@@ -29,5 +29,19 @@ def apply(reflectors: Tensor, u_matrix: Tensor, vectors: Tensor) -> Tensor:
         v, u = (x[:, first : first + PANEL, :n].double() for x in (reflectors, u_matrix))
         y = stored(y - stored(y @ v.mT) @ u)
     if reflectors.dtype == torch.float16:
-        y = y + stored((torch.eye(n, device=y.device) - y @ y.mT) / 2) @ y
+        y = y + stored((torch.eye(n, device=y.device) - y @ y.mT) * shares(n).to(y)) @ y
     return y.float().mT
+
+
+def shares(n: int) -> Tensor:
+    """How much of its correction against each column's vector a row's vector takes."""
+    halves = torch.arange(n) // (PANEL // 2)
+    ours, theirs = halves[:, None] // 2, halves // 2
+    if n <= 3 * PANEL:
+        takes = torch.full((n, n), 0.5)
+    elif n <= 4 * PANEL:
+        in_met_half = (halves[:, None] ^ ours // 2) % 2 == halves % 2
+        takes = ((theirs - ours) % 4 == 1) | ((theirs - ours) % 4 == 2) & in_met_half
+    else:
+        takes = theirs < ours
+    return takes.float().where(ours != theirs, 0.5)

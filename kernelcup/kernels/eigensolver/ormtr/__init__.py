@@ -21,7 +21,9 @@ LARGEST_FUSED = 512
 _PANEL, _TILE = 128, 64
 _MOST_SHARES = 6  # of a slab, in orgtr.cu. Each reads the terms of all.
 _LARFT_SLOTS, _LARFT_OTHER_BYTES = 4, 47_104  # A slot holds 64 columns of a panel.
+_TILE_RESIDUALS = 128 * 32  # floats: see residuals.cuh
 _FUSED_SHARED_BYTES = 227 * 1024
+_EMPTY = Path(jit.__file__).with_name("empty.cu")
 _SOURCES = {path.stem: path for path in Path(__file__).parent.glob("*.cu")}
 
 
@@ -57,6 +59,9 @@ class AsyncLarft:
             self.stream.fork()
         yield
         # Launched last, it fills the SMs that the block leaves idle. First, it would crowd them.
+        if panels and matrices < len(self._tensors[0]):
+            with self.stream.current():  # Both are ready at once, so this gives the block a start.
+                launches.load(_EMPTY, "empty").launch(1, 32)
         old, new = range(self._matrices), range(self._matrices, matrices)
         for part, span in ((old, range(self._panels, panels)), (new, range(panels))):
             if part and span:
@@ -90,8 +95,9 @@ def apply(
         rows = _fused(rows, reflectors, u, check)
     else:
         _larfb(rows, reflectors, u)
-        rows = _newton_schulz(rows, u)
-        if check:
+        in_passing = jit.current_gpu().arch.wgmma  # Other cards lack the registers.
+        rows = _newton_schulz(rows, u, check if in_passing else None)
+        if check and not in_passing:
             sketch.flag_large_residuals(check, rows)
     if normalize:
         normalize_rows(rows)
@@ -143,6 +149,13 @@ def _panels(padded: int) -> int:
     return -(-padded // _PANEL)
 
 
+def _checking(check: sketch.Check | None, any_map: bytes) -> tuple[jit.Argument, ...]:
+    """The last arguments of a kernel that can carry out a check."""
+    if check is None:
+        return any_map, *sketch.NO_ARGUMENTS
+    return launches.describe(check.products, (1, _TILE, _TILE)), *check.arguments
+
+
 def _larft(panels: range, reflectors: Tensor, taus: Tensor, u: Tensor) -> None:
     batch, padded, _ = reflectors.shape
     room, slot = jit.current_gpu().arch.shared_per_block, _PANEL * _TILE * u.itemsize
@@ -160,9 +173,7 @@ def _fused(rows: Tensor, reflectors: Tensor, u: Tensor, check: sketch.Check | No
     slabs, shared = _panels(padded), gpu.arch.shared_per_block
     ctas, maps = slabs * min(batch, gpu.sm_count // slabs), _tile_maps(rows, reflectors, u)
     kernel = _kernel("fused_f16", shared, TILES=-(-padded // _TILE), CHECKS=bool(check))
-    sketches = launches.describe(check.products, (1, _TILE, _TILE)) if check else maps[0]
-    checking = check.arguments if check else sketch.NO_ARGUMENTS
-    arguments = (*maps, u, out, batch, padded, sketches, *checking)
+    arguments = (*maps, u, out, batch, padded, *_checking(check, maps[0]))
     kernel.launch(ctas, 384, *arguments, shared=shared, cooperative=True)
     return out
 
@@ -175,12 +186,19 @@ def _larfb(rows: Tensor, reflectors: Tensor, u: Tensor) -> None:
     kernel.launch(ctas, 384, *maps, batch, padded, shared=shared)
 
 
-def _newton_schulz(rows: Tensor, scratch: Tensor) -> Tensor:
+def _newton_schulz(rows: Tensor, scratch: Tensor, check: sketch.Check | None) -> Tensor:
     (batch, padded, _), gpu = rows.shape, jit.current_gpu()
     out, shared = torch.empty_like(rows, dtype=torch.float32), gpu.arch.shared_per_block
     y, m = (launches.describe(tensor, (1, _TILE, _TILE)) for tensor in (rows, scratch))
-    arguments = (y, m, scratch, out.new_empty(batch, padded), out, batch, padded)
-    for correct in (0, 1):
-        kernel = _kernel("newton_schulz", shared, CORRECT=correct)
+    down = _panels(padded)
+    across = -(-down // 2)
+    parts = out.new_empty(batch, down, across, _TILE_RESIDUALS) if check else None
+    outputs = (scratch, out.new_empty(batch, padded), out)
+    arguments = (y, m, *outputs, batch, padded, parts, *_checking(check, y))
+    for correct in (False, True):
+        kernel = _kernel("newton_schulz", shared, CORRECT=correct, CHECKS=correct and bool(check))
         kernel.launch(gpu.sm_count, 384, *arguments, shared=shared)
+    if check:
+        kernel = launches.load(_SOURCES["sum_residuals"], "sum_residuals")
+        kernel.launch(batch * down, 256, parts, down, across, *check.arguments)
     return out

@@ -13,10 +13,12 @@
 // The grid is persistent. Two consumer warpgroups multiply, one's rounding hidden behind the
 // other's products. In the producer warpgroup, one thread fills the pipeline and another moves the
 // slab.
-#include "../sketch/estimate.cuh"
 #include "coherent.cuh"
+#include "hints.cuh"
 #include "registers.cuh"
+#include "residuals.cuh"
 #include "tile_pipeline.cuh"
+#include "wide_stores.cuh"
 
 #ifndef TILES
 #define TILES 8  // in a row
@@ -27,6 +29,17 @@
 #endif
 
 constexpr int SLABS = (TILES + 1) / 2, STAGES = 14 - TILES;
+
+// Two vectors may share their correction, or one may take it all, which saves the other's products
+// and costs a little residual. Small matrices have none to spare. Of four slabs, each takes all of
+// it against the next one, and each warpgroup against one half of the slab after that.
+constexpr bool ONE_SIDED = SLABS == 4;
+constexpr int MET_SLABS = SLABS - ONE_SIDED;
+
+DEVICE constexpr bool meets_half(int d) { return ONE_SIDED && d == 2; }
+DEVICE uint64_t met_half(const Tile& tile, int slab, int group) {
+  return tile_descriptor(tile + (group ^ slab / 2) * (TILE_BYTES / 2));
+}
 
 struct SharedStorage {
   Tile slab[TILES], pipeline[STAGES];
@@ -54,7 +67,7 @@ DEVICE void produce_larfb(TilePipeline<STAGES>& pipeline, const TensorMap& v, co
 DEVICE void produce_newton_schulz(TilePipeline<STAGES>& pipeline, const TensorMap& y,
                                   const TensorMap& sketches, int matrix, int slab,
                                   const uint32_t* flags) {
-  for (int d = 1; d < SLABS; ++d) {
+  for (int d = 1; d < MET_SLABS; ++d) {
     const int other = (slab + d) % SLABS;
     while (!load_acquire(flags + other)) {
     }
@@ -65,7 +78,7 @@ DEVICE void produce_newton_schulz(TilePipeline<STAGES>& pipeline, const TensorMa
   }
 #pragma unroll 1
   for (int tile = TILES - 1; tile >= 0; --tile) {
-    for (int d = 1; d < SLABS; ++d)
+    for (int d = 1; d < MET_SLABS; ++d)
       pipeline.load(y, {matrix, (slab + d) % SLABS * PANEL, tile * TILE});
     if (CHECKS) pipeline.load(sketches, {matrix, 0, tile * TILE}, SKETCH_ROWS * TILE * 2);
   }
@@ -132,11 +145,39 @@ DEVICE void larfb(SharedStorage& shared, TilePipeline<STAGES>& pipeline, int gro
   }
 }
 
-// e[d] is against the slab d further on. The CTA's own comes first, while the others travel.
-DEVICE void gram_error(SharedStorage& shared, TilePipeline<STAGES>& pipeline, int group, int parity,
-                       Operand<PANEL> (&e)[SLABS]) {
+DEVICE void gram_error_of_half(SharedStorage& shared, TilePipeline<STAGES>& pipeline, int slab,
+                               int group, Operand<PANEL>& e) {
+  float gram[PANEL / 4] = {};
+#pragma unroll 1
+  for (int tile = TILES - 1; tile >= 0; --tile) {
+    Operand<TILE> rows;
+    read_rows(rows, shared.slab[tile]);
+    const int stage = pipeline.consumer_wait();
+    const uint64_t right = met_half(pipeline.tiles[stage], slab, group);
+    pin_registers(gram);
+    wgmma_fence();
 #pragma unroll
-  for (int d = 0; d < SLABS; ++d) {
+    for (int k = 0; k < TILE / 16; ++k) wgmma_f16<false>(gram, rows[k], right + 2 * k);
+    wgmma_commit();
+    wgmma_wait<0>();
+    pipeline.consumer_release(stage);
+  }
+  round_sums(reinterpret_cast<Operand<PANEL / 2>&>(e), gram, -1);
+}
+
+DEVICE void start_half_update(float (&sums)[TILE / 2], const Operand<PANEL>& e, uint64_t half) {
+  wgmma_fence();
+#pragma unroll
+  for (int k = 0; k < PANEL / 32; ++k) wgmma_f16<true>(sums, e[k], half + 128 * k);
+  wgmma_commit();
+}
+
+// e[d] is against the slab d further on. The CTA's own comes first, while the others travel.
+DEVICE void gram_error(SharedStorage& shared, TilePipeline<STAGES>& pipeline, int slab, int group,
+                       int parity, Operand<PANEL> (&e)[MET_SLABS]) {
+#pragma unroll
+  for (int d = 0; d < MET_SLABS; ++d) {
+    if (meets_half(d)) return gram_error_of_half(shared, pipeline, slab, group, e[d]);
     float gram[PANEL / 2] = {};
     int held = -1;
 #pragma unroll 1
@@ -157,13 +198,13 @@ DEVICE void gram_error(SharedStorage& shared, TilePipeline<STAGES>& pipeline, in
       for (int i = 0; i < PANEL / 2; ++i)
         if (i / 4 * 8 + i % 2 - i / 2 % 2 * 8 == diagonal) gram[i] -= 1;
     }
-    round_sums(e[d], gram, -0.5f);
+    round_sums(e[d], gram, ONE_SIDED && d ? -1.f : -0.5f);
   }
 }
 
 // Adds the part of each Gᵀr that comes from this tile of Y, in `sums`. The pipeline's next tile is
 // [AG G]ᵀ. Sums for both over all the tiles would not fit in the registers.
-DEVICE void add_residuals(float (&residuals)[PROBES / 2], TilePipeline<STAGES>& pipeline,
+DEVICE void add_residuals(Residuals& residuals, TilePipeline<STAGES>& pipeline,
                           float (&sums)[TILE / 2], const float (&values)[2]) {
   Operand<TILE> rows;
   round_sums(rows, sums);
@@ -178,29 +219,17 @@ DEVICE void add_residuals(float (&residuals)[PROBES / 2], TilePipeline<STAGES>& 
   wgmma_wait<0>();
   pin_registers(projection);
   pipeline.consumer_release(stage);
-#pragma unroll
-  for (int i = 0; i < PROBES / 2; ++i)
-    residuals[i] += projection[i] - values[i / 2 % 2] * projection[PROBES / 2 + i];
-}
-
-// `vector` is the first of the lane's two.
-DEVICE void judge(const float (&residuals)[PROBES / 2], const Check& check, int matrix,
-                  int vector) {
-  const float allowed = check.allowed_squares(matrix);
-  float squares[2] = {};
-#pragma unroll
-  for (int i = 0; i < PROBES / 2; ++i) squares[i / 2 % 2] += residuals[i] * residuals[i];
-  check.judge(matrix, vector, squares[0], allowed);
-  check.judge(matrix, vector + 8, squares[1], allowed);
+  residuals.add(projection, values);
 }
 
 DEVICE void correct(SharedStorage& shared, TilePipeline<STAGES>& pipeline,
-                    const Operand<PANEL> (&e)[SLABS], const Check& check, float* out, int matrix,
-                    int slab, int padded) {
+                    const Operand<PANEL> (&e)[MET_SLABS], const Check& check, float* out,
+                    int matrix, int slab, int group, int padded) {
   const int row = slab * PANEL + threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-  out += (int64_t(matrix) * padded + row) * padded + threadIdx.x % 4 * 2;
+  out += int64_t(matrix) * padded * padded;
   const float values[2] = {check.scaled_value(matrix, row), check.scaled_value(matrix, row + 8)};
-  float residuals[PROBES / 2] = {}, sums[TILE / 2] = {};
+  Residuals residuals;
+  float sums[TILE / 2] = {};
 #pragma unroll 1
   for (int tile = TILES - 1; tile >= 0; --tile) {
     // For the tile before. At the end of the loop's body, ptxas 13.0 lets this overwrite `e`.
@@ -210,10 +239,13 @@ DEVICE void correct(SharedStorage& shared, TilePipeline<STAGES>& pipeline,
     start_update(sums, e[0], shared.slab[tile]);
     int held = -1;
 #pragma unroll
-    for (int d = 1; d <= SLABS; ++d) {
-      const int stage = d < SLABS ? pipeline.consumer_wait() : -1;
-      if (d < SLABS) {
-        start_update(sums, e[d], pipeline.tiles[stage]);
+    for (int d = 1; d <= MET_SLABS; ++d) {
+      const int stage = d < MET_SLABS ? pipeline.consumer_wait() : -1;
+      if (d < MET_SLABS) {
+        if (meets_half(d))
+          start_half_update(sums, e[d], met_half(pipeline.tiles[stage], slab, group));
+        else
+          start_update(sums, e[d], pipeline.tiles[stage]);
         wgmma_wait<1>();
       } else {
         wgmma_wait<0>();
@@ -225,16 +257,20 @@ DEVICE void correct(SharedStorage& shared, TilePipeline<STAGES>& pipeline,
       held = stage;
     }
     pin_registers(sums);
-    const int columns = row < padded ? padded - tile * TILE : 0;
-#pragma unroll
-    for (int i = 0; i < TILE / 2; i += 2)
-      if (i / 8 * 16 < columns)
-        __stcs(reinterpret_cast<float2*>(out + i / 2 % 2 * 8 * padded + tile * TILE + i / 4 * 8),
-               make_float2(sums[i], sums[i + 1]));
+    if (uniform(row) < padded) store_sums(sums, out, row, tile * TILE, padded);
   }
   if (!CHECKS) return;
   add_residuals(residuals, pipeline, sums, values);
-  judge(residuals, check, matrix, row);
+  residuals.judge(check, matrix, row);
+}
+
+// CTAs that are in step all write their results at once, and wait for HBM. So those that have one
+// matrix fewer spread their starts over the time that a matrix takes. This is for one of `count`.
+DEVICE void start_late(int place, int count) {
+  constexpr int MATRIX_CYCLES = 1000 * TILES * TILES;
+  const int64_t start = clock64() + (place + 1) * MATRIX_CYCLES / (count + 1);
+  while (clock64() < start) {
+  }
 }
 
 // The grid is a multiple of SLABS, and cooperative. All arrays are [batch, padded, padded].
@@ -272,16 +308,18 @@ extern "C" __global__ void __launch_bounds__(384, 1)
         produce_newton_schulz(pipeline, y, sketches, matrix, slab,
                               slab_flags(u_matrix, matrix, padded));
       }
+    if (threadIdx.x == 288 && batch > step && batch % step && first >= batch % step)
+      start_late(first - batch % step, step - batch % step);
     if (threadIdx.x == 288)
       for (int matrix = first, parity = 0; matrix < batch; matrix += step, parity ^= 1)
         move_slab(shared, y, matrix, slab, parity, slab_flags(u_matrix, matrix, padded));
   } else {
     raise_registers_to<232>();
     for (int matrix = first, parity = 0; matrix < batch; matrix += step, parity ^= 1) {
-      Operand<PANEL> e[SLABS];
+      Operand<PANEL> e[MET_SLABS];
       larfb(shared, pipeline, group, parity);
-      gram_error(shared, pipeline, group, parity, e);
-      correct(shared, pipeline, e, check, out, matrix, slab, padded);
+      gram_error(shared, pipeline, slab, group, parity, e);
+      correct(shared, pipeline, e, check, out, matrix, slab, group, padded);
     }
   }
 }

@@ -6,17 +6,25 @@
 //   CORRECT = 0   M, the lower triangle of E with ones on its diagonal, and `stretch`, which is
 //                 one plus E's own diagonal: fp16 would lose that beside the ones
 //   CORRECT = 1   stretch·(M·Y), equal to Y + E·Y to first order. The tensor cores read M's upper
-//                 triangle by transposing the lower.
+//                 triangle by transposing the lower. With CHECKS it is also multiplied by the
+//                 matrix's sketch, for sum_residuals.cu.
+// Large matrices have residual to spare. There, of two vectors in different slabs, the later one
+// takes their whole correction: M is then block triangular, which halves the second product.
 #include "hints.cuh"
 #include "registers.cuh"
+#include "residuals.cuh"
 #include "tile_pipeline.cuh"
+#include "wide_stores.cuh"
 
 #ifndef CORRECT
 #define CORRECT 1
+#define CHECKS 1
 #endif
 
 constexpr int ROWS = 128, COLUMNS = 256, STAGES = MOST_TILES / 3;
 constexpr int BOX_BYTES = TILE * TILE * 2, BOXES = (ROWS + COLUMNS) / TILE;
+
+DEVICE bool is_one_sided(int padded) { return padded > 512; }
 
 struct SharedStorage {
   uint8_t boxes[STAGES][BOXES][BOX_BYTES];  // one for each warpgroup's rows, then the columns'
@@ -28,7 +36,7 @@ static_assert(sizeof(SharedStorage) + TILE_ALIGNMENT <= SHARED_BYTES,
               "the launcher gives too little");
 #endif
 
-// Calls visit(corner) for each tile of this CTA.
+// Calls visit(corner, number) for each tile of this CTA.
 template <typename Visit>
 DEVICE void for_each_tile(int batch, int padded, Visit visit) {
   const int down = (padded + ROWS - 1) / ROWS, across = (down + 1) / 2;
@@ -39,14 +47,15 @@ DEVICE void for_each_tile(int batch, int padded, Visit visit) {
       row = column / across, column %= across;
     else
       for (; column > row / 2; ++row) column -= row / 2 + 1;
-    visit(BoxCorner{item / tiles, row * ROWS, column * COLUMNS});
+    visit(BoxCorner{item / tiles, row * ROWS, column * COLUMNS}, item);
   }
 }
 
 DEVICE void produce(SharedStorage& shared, PipelineState<STAGES>& pipeline, const TensorMap& y,
-                    const TensorMap& m, BoxCorner at, int padded) {
+                    const TensorMap& m, const TensorMap& sketches, BoxCorner at, int padded) {
+  const int end = CORRECT && is_one_sided(padded) ? min(at.row + ROWS, padded) : padded;
 #pragma unroll 1
-  for (int k = 0; k < padded; k += TILE) {
+  for (int k = 0; k < end; k += TILE) {
     const int stage = pipeline.producer_acquire(BOXES * BOX_BYTES);
 #pragma unroll
     for (int box = 0; box < BOXES; ++box) {
@@ -58,6 +67,13 @@ DEVICE void produce(SharedStorage& shared, PipelineState<STAGES>& pipeline, cons
     }
     tma_end_loads(shared.full + stage);
   }
+  if (!CHECKS) return;
+  const int stage = pipeline.producer_acquire(COLUMNS / TILE * BOX_BYTES);
+#pragma unroll
+  for (int box = 0; box < COLUMNS / TILE; ++box)
+    tma_load(shared.boxes[stage][box], sketches, {at.matrix, 0, at.column + box * TILE},
+             shared.full + stage);
+  tma_end_loads(shared.full + stage);
 }
 
 template <bool MIRRORED>
@@ -84,20 +100,6 @@ DEVICE void multiply(SharedStorage& shared, PipelineState<STAGES>& pipeline, int
   }
 }
 
-// Neighbouring lanes swap pairs, so that each has four values in a row, and stores them at once.
-// Returns those from column own_four() of a 16×16 block, given the pairs from its two halves.
-template <typename Pair>
-DEVICE void gather_four(Pair& first, Pair& second) {
-  const bool odd = threadIdx.x % 2;
-  const Pair other = __shfl_xor_sync(FULL_WARP, odd ? first : second, 1);
-  if (odd)
-    first = other;
-  else
-    second = other;
-}
-
-DEVICE int own_four() { return threadIdx.x % 2 * 8 + threadIdx.x % 4 / 2 * 4; }
-
 // `row` is the lane's first; sums[8b + 2h + {0, 1, 4, 5}] are row + 8h of the block at column 16b.
 DEVICE void store_gram_error(float (&sums)[COLUMNS / 2], uint16_t* m_matrix, float* stretch,
                              int row, int column, int padded) {
@@ -105,9 +107,10 @@ DEVICE void store_gram_error(float (&sums)[COLUMNS / 2], uint16_t* m_matrix, flo
 #pragma unroll
   for (int i = 0; i < COLUMNS / 4; i += 2) {
     const int block = i / 4, lower = i / 2 % 2 * 8;
+    const float share = is_one_sided(padded) && column + 16 * block < (row & -ROWS) ? -1.f : -0.5f;
     float values[4];
 #pragma unroll
-    for (int e = 0; e < 4; ++e) values[e] = -0.5f * sums[8 * block + lower / 4 + e / 2 * 4 + e % 2];
+    for (int e = 0; e < 4; ++e) values[e] = share * sums[8 * block + lower / 4 + e / 2 * 4 + e % 2];
     if (block == (row - column) >> 4)
 #pragma unroll
       for (int e = 0; e < 4; ++e)
@@ -122,19 +125,32 @@ DEVICE void store_gram_error(float (&sums)[COLUMNS / 2], uint16_t* m_matrix, flo
   }
 }
 
-DEVICE void store_corrected(float (&sums)[COLUMNS / 2], float* out, float2 factors, int row,
-                            int column, int padded) {
+// Stretches and stores a tile. With CHECKS, `projection` gets its product with [AG G].
+DEVICE void finish_tile(SharedStorage& shared, PipelineState<STAGES>& pipeline,
+                        const float (&sums)[COLUMNS / 2], const float (&factors)[2], float* out,
+                        int row, int column, int padded, float (&projection)[PROBES]) {
+  const int stage = CHECKS ? pipeline.consumer_wait() : 0;
 #pragma unroll
-  for (int i = 0; i < COLUMNS / 4; i += 2) {
-    const int block = i / 4, lower = i / 2 % 2 * 8, at = 8 * block + lower / 4;
-    const float factor = lower ? factors.y : factors.x;
-    float4 four = make_float4(sums[at] * factor, sums[at + 1] * factor, sums[at + 4] * factor,
-                              sums[at + 5] * factor);
-    gather_four(four.x, four.z);
-    gather_four(four.y, four.w);
-    float* target = out + (row + lower) * padded + column + 16 * block + own_four();
-    if (column + 16 * block < padded) __stcs(reinterpret_cast<float4*>(target), four);
+  for (int box = 0; box < COLUMNS / TILE; ++box) {
+    float stretched[TILE / 2];
+#pragma unroll
+    for (int i = 0; i < TILE / 2; ++i) stretched[i] = sums[TILE / 2 * box + i] * factors[i / 2 % 2];
+    if (CHECKS) {
+      Operand<TILE> rows;
+      round_sums(rows, stretched);
+      const uint64_t right = tile_descriptor(shared.boxes[stage][box]);
+      pin_registers(projection);
+      wgmma_fence();
+#pragma unroll
+      for (int k = 0; k < TILE / 16; ++k) wgmma_f16<false>(projection, rows[k], right + 2 * k);
+      wgmma_commit();
+    }
+    if (row < padded) store_sums(stretched, out, row, column + box * TILE, padded);
+    if (CHECKS) wgmma_wait<0>();
   }
+  if (!CHECKS) return;
+  pin_registers(projection);
+  pipeline.consumer_release(stage);
 }
 
 // The grid is persistent, with two consumer warpgroups and one producer in each CTA.
@@ -143,9 +159,16 @@ DEVICE void store_corrected(float (&sums)[COLUMNS / 2], float* out, float2 facto
 //   m_matrix  out, then in  [batch, padded, padded] fp16
 //   stretch   out, then in  [batch, padded]
 //   out       out           [batch, padded, padded], with CORRECT
+//   parts     out           [batch, tiles down, tiles across], with CHECKS
+//   sketches  in            with CHECKS, maps those of multiply_probes.cu likewise. The arguments
+//                           after it are those of `Check`.
 extern "C" __global__ void __launch_bounds__(384, 1)
     newton_schulz(const __grid_constant__ TensorMap y, const __grid_constant__ TensorMap m,
-                  uint16_t* m_matrix, float* stretch, float* out, int batch, int padded) {
+                  uint16_t* m_matrix, float* stretch, float* out, int batch, int padded,
+                  TileResiduals* parts, const __grid_constant__ TensorMap sketches,
+                  const float* scales, const float* norms, const float* values, bool* flags,
+                  float limit, int n) {
+  const Check check{scales, norms, values, flags, limit, n};
   DYNAMIC_SHARED(memory);
   SharedStorage& shared = *reinterpret_cast<SharedStorage*>(align_for_tiles(memory));
   PipelineState<STAGES> pipeline{shared.full, shared.empty};
@@ -157,31 +180,47 @@ extern "C" __global__ void __launch_bounds__(384, 1)
   if (warp < CONSUMER_WARPS) {
     raise_registers_to<232>();
     float sums[COLUMNS / 2] = {};
-    for_each_tile(batch, padded, [&](BoxCorner at) {
+    for_each_tile(batch, padded, [&](BoxCorner at, int item) {
       const int row = at.row + 16 * warp + threadIdx.x % 32 / 4;
       const bool inside = at.row + 16 * warp < padded;
       const int64_t first_row = int64_t(at.matrix) * padded;
-      float2 factors = {};
-      if (CORRECT && inside)
-        factors = make_float2(stretch[first_row + row], stretch[first_row + row + 8]);
+      float factors[2] = {}, own_values[2] = {};
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        if (CORRECT && inside) factors[i] = stretch[first_row + row + 8 * i];
+        if (CHECKS) own_values[i] = check.scaled_value(at.matrix, row + 8 * i);
+      }
       const int stored = CORRECT ? min(at.row + ROWS, padded) : padded;
       int held = -1;
       multiply<false>(shared, pipeline, warp / 4, sums, 0, stored, held);
-      if (CORRECT) multiply<true>(shared, pipeline, warp / 4, sums, stored, padded, held);
+      if (CORRECT && !is_one_sided(padded))
+        multiply<true>(shared, pipeline, warp / 4, sums, stored, padded, held);
       wgmma_wait<0>();
       if (HAS_WGMMA) pipeline.consumer_release(held);
       pin_registers(sums);
-      if (!inside) return;
-      if (CORRECT)
-        store_corrected(sums, out + first_row * padded, factors, row, at.column, padded);
-      else
-        store_gram_error(sums, m_matrix + first_row * padded, stretch + first_row, row, at.column,
-                         padded);
+      if (!CORRECT) {
+        if (inside)
+          store_gram_error(sums, m_matrix + first_row * padded, stretch + first_row, row, at.column,
+                           padded);
+        return;
+      }
+      float projection[PROBES] = {};
+      finish_tile(shared, pipeline, sums, factors, out + first_row * padded, row, at.column, padded,
+                  projection);
+      if (!CHECKS) return;
+      Residuals residuals;
+      residuals.add(projection, own_values);
+#pragma unroll
+      for (int i = 0; i < PROBES / 8; ++i) {
+        const float* const four = residuals.at + 4 * i;
+        parts[item][i][threadIdx.x] = make_float4(four[0], four[1], four[2], four[3]);
+      }
     });
   } else {
     lower_registers_to<40>();
     if (copies_for(8))
-      for_each_tile(batch, padded,
-                    [&](BoxCorner at) { produce(shared, pipeline, y, m, at, padded); });
+      for_each_tile(batch, padded, [&](BoxCorner at, int) {
+        produce(shared, pipeline, y, m, sketches, at, padded);
+      });
   }
 }
