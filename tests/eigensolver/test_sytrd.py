@@ -66,6 +66,40 @@ def test_one_sm_in_fp16(kernel_device, n):
     assert backward_errors(a, f16.reduce(a.to(kernel_device))).max() < 2.5e-3
 
 
+def of_rank(n, rank):
+    x = family(n)[:, :, :rank]
+    return x @ x.mT
+
+
+@pytest.mark.parametrize(
+    "kernel_device", [{"order": "random", "gpu": H100._replace(sm_count=1)}], indirect=True
+)
+def test_a_large_batch_ends_in_smaller_ctas_and_stops_at_each_rank(kernel_device):
+    """One matrix stops in each launch, and the last has nothing to drop."""
+    a = torch.cat([*(of_rank(288, rank) for rank in (3, 60, 190)), family(288)])
+    given = lower_only(a).repeat(jit.current_gpu().sm_count, 1, 1).to(kernel_device)
+    partial = f16.begin(given, tolerance=0.006)
+    assert partial.tail
+    f16.last_wave(partial)
+    f16.finish(partial)
+    last = Reduction(*(part[-4:] for part in partial.reduction))
+    assert backward_errors(a, last).max() < 2.5e-3
+    columns = (last.taus.cpu() != 0).cummax(1).indices[:, -1] + 1
+    assert columns[0] <= 32 < columns[1] <= 160 < columns[2] < 286 == columns[3]
+
+
+@pytest.mark.parametrize(("share", "is_dropped"), [(0.9, True), (1.1, False)])
+def test_the_trailing_matrix_is_dropped_only_within_the_tolerance(kernel_device, share, is_dropped):
+    """It lies behind a panel of zeros, and mostly off the diagonal."""
+    n, tolerance = 160, 0.01
+    a, rest = torch.zeros(1, n, n), family(n - 32)
+    a[0, 0, 0] = 1
+    a[:, 32:, 32:] = rest * share * tolerance / ((n + 1) / 2) ** 0.5 / rest.norm()
+    partial = f16.begin(a.to(kernel_device), tolerance=tolerance)
+    f16.last_wave(partial)
+    assert partial.reduction.offdiagonal[0, 32].eq(0).item() == is_dropped
+
+
 @SHUFFLED
 @pytest.mark.parametrize(
     ("n", "stages"),

@@ -25,6 +25,9 @@ LEAST_FP16_ORDER = 257
 # the first is measured: by χ² with 32 degrees, one just over the gate slips through once in 200,000
 # times. A matrix that measures above the second is solved again.
 UNMEASURED_UNITS, MEASURED_UNITS = 100, 130
+# The reduction may drop a trailing matrix that is provably under this, of the reconstruction's 400.
+# The units stop growing at this order: beyond it they would lose much accuracy for a few columns.
+DEFLATED_UNITS, LARGEST_DEFLATED_ORDER = 180, 1024
 
 # Scratch memory stays under this many inputs, plus this many bytes.
 SCRATCH_INPUTS, SCRATCH_BYTES = 6, 64_000_000
@@ -44,7 +47,7 @@ def supports(a: Tensor) -> bool:
 
 def speculative_start(a: Tensor, cancelled: Tensor) -> Speculation:
     """Starts `solve(a, "fast")`. If the flag `cancelled` is set on the device, drop the result."""
-    return f16.begin(a, cancelled) if supports(a) and _suits_fp16(a) and not capturing(a) else None
+    return _begin(a, cancelled) if supports(a) and _suits_fp16(a) and not capturing(a) else None
 
 
 def solve(a: Tensor, precision: str, started: Speculation = None) -> tuple[Tensor, Tensor]:
@@ -104,12 +107,15 @@ def in_fp16(a: Tensor, started: Speculation = None) -> tuple[Tensor, Tensor, lis
     check = sketch.check(sketched, values, UNMEASURED_UNITS * unit, flags.flags)
     vectors = ormtr.apply(reflectors, u, z, check=check)
     del reflectors, u, z
+    # The card idles from the wait to the next launch, so that is prepared now.
+    chosen = torch.empty(1 + len(a), dtype=torch.int32, device="cpu", pin_memory=a.is_cuda)
+    places, failures = chosen.numpy(), PinnedFlags(a)
     if not (doubtful := flags.wait()):
         return values, vectors, [], []
-    chosen = torch.tensor([len(doubtful), *doubtful], dtype=torch.int32, device=a.device)
-    flags = PinnedFlags(a)
-    sketch.flag_failures(sketched, (a, values, vectors), chosen, MEASURED_UNITS * unit, flags.flags)
-    return values, vectors, doubtful, flags.wait()
+    places[: 1 + len(doubtful)] = len(doubtful), *doubtful
+    answer = a, values, vectors
+    sketch.flag_failures(sketched, answer, chosen, MEASURED_UNITS * unit, failures.flags)
+    return values, vectors, doubtful, failures.wait()
 
 
 def capturing(a: Tensor) -> bool:
@@ -148,22 +154,29 @@ def _fp32_phases(a: Tensor, precision: PhasePrecision, crowded: bool) -> tuple[T
     return _unscaled(scales, values), ormtr.apply(*factors, normalize=precision.normalizes)
 
 
+def _begin(a: Tensor, cancelled: Tensor | None = None) -> f16.PartialReduction:
+    unit = min(a.shape[-1], LARGEST_DEFLATED_ORDER) * 2.0**-23
+    return f16.begin(a, cancelled, tolerance=DEFLATED_UNITS * unit)
+
+
 def _fp16_phases(a: Tensor) -> tuple[Tensor, ...]:
-    return _rest_of_fp16_phases(f16.begin(a), a)
+    return _rest_of_fp16_phases(_begin(a), a)
 
 
 def _rest_of_fp16_phases(partial: f16.PartialReduction, a: Tensor) -> tuple[Tensor, ...]:
     """A matrix for each SM leaves some SMs idle in the last wave. Side work runs on those."""
-    reduction, sm_count = partial.reduction, jit.current_gpu().sm_count
+    reduction, earlier = partial.reduction, partial.earlier
     batch, padded = reduction.taus.shape
-    if earlier := (batch - 1) // sm_count * sm_count:
-        f16.finish(partial, slice(earlier))
     larft = ormtr.AsyncLarft(reduction.reflectors, reduction.taus)
     sketched = sketch.allocate(a, reduction.scales)
     if not launches.suits(a):  # A replay allocates everything before it forks, so it forks late.
         larft.stream.fork()
-    with larft.beside(earlier, padded) if earlier else larft.beside(batch, partial.columns):
-        f16.finish(partial, slice(earlier, None))
+    done = (earlier, padded - partial.tail) if earlier else (batch, partial.columns)
+    with larft.beside(*done):
+        f16.last_wave(partial)
+    if partial.tail:
+        larft.stream.fork()  # The sketch fills in beside the tail.
+    f16.finish(partial)
     solver = _solver(reduction, a.shape[-1], FP16, known=0 if earlier else partial.columns)
     if solver.early_rows:
         with larft.stream.current():

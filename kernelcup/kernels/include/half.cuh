@@ -62,6 +62,15 @@ DEVICE uint32_t sub_half2(uint32_t a, uint32_t b) {
   return d;
 }
 
+// The larger magnitudes. Like fmaxf, this drops NaN.
+DEVICE uint32_t max_abs_half2(uint32_t a, uint32_t b) {
+  uint32_t d;
+  asm("{ .reg .b32 x, y; abs.f16x2 x, %1; abs.f16x2 y, %2; max.f16x2 %0, x, y; }"
+      : "=r"(d)
+      : "r"(a), "r"(b));
+  return d;
+}
+
 DEVICE uint32_t pack_bfloat2(float low, float high) {
   uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -40,3 +40,7 @@ template <typename T>
 DEVICE T* kept(T* shared) {
   return static_cast<T*>(__cvta_shared_to_generic(kept(static_cast<int>(shared_address(shared)))));
 }
+
+// ptxas moves no instruction across this, and lets those before it finish. It would otherwise put
+// off work until after a barrier. The instruction only pulses a profiler's counter.
+DEVICE void schedule_fence() { asm volatile("pmevent 0;" ::: "memory"); }

@@ -1,6 +1,6 @@
 """Scaling and blocked Householder tridiagonalisation in plain torch, rounding as the kernels do.
 
-It leaves out one rounding of cluster_f16.cu, whose sums down a block's columns start in fp16.
+It leaves out one rounding of the fp16 kernels, whose sums down a tile's columns start in fp16.
 """
 
 import torch

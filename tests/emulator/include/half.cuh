@@ -38,6 +38,11 @@ DEVICE uint32_t mul_half2(uint32_t a, uint32_t b) { return fma_half2(a, b, 0x800
 DEVICE uint32_t add_half2(uint32_t a, uint32_t b) { return fma_half2(a, 0x3c003c00, b); }
 DEVICE uint32_t sub_half2(uint32_t a, uint32_t b) { return add_half2(a, b ^ 0x80008000); }
 
+DEVICE uint32_t max_abs_half2(uint32_t a, uint32_t b) {
+  const float2 x = unpack_half2(a), y = unpack_half2(b);
+  return pack_half2(fmaxf(fabsf(x.x), fabsf(y.x)), fmaxf(fabsf(x.y), fabsf(y.y)));
+}
+
 DEVICE uint32_t pack_bfloat2(float low, float high) {
   return emu::to_bfloat(low) | emu::to_bfloat(high) << 16;
 }

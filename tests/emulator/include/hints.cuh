@@ -24,3 +24,5 @@ template <typename T>
 DEVICE T kept(T value) {
   return value;
 }
+
+DEVICE void schedule_fence() {}

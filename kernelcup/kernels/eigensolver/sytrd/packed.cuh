@@ -49,12 +49,6 @@ DEVICE void set_tile(Tile& tile, uint4 vector) {
 
 DEVICE uint4 as_uint4(const Tile& tile) { return make_uint4(tile[0], tile[1], tile[2], tile[3]); }
 
-DEVICE void transpose_tile(Tile& out, const Tile& in) {
-  const uint32_t upper_right = movmatrix(in[1]);
-  out[0] = movmatrix(in[0]), out[1] = movmatrix(in[2]), out[3] = movmatrix(in[3]);
-  out[2] = upper_right;
-}
-
 // tile += a·b + c·d, rounded once. b and d hold the B fragments of the left and the right half.
 DEVICE void add_products(Tile& tile, const Tile& a, const Tile& b, const Tile& c, const Tile& d,
                          uint32_t lane = threadIdx.x % 32) {

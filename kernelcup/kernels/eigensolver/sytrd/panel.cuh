@@ -23,14 +23,6 @@ DEVICE int swapped_lane_offset() {
   return (lane % 8 + lane / 16 * 8 + lane / 8 % 2 * 16) * 16;
 }
 
-DEVICE void read_tile(Tile& tile, const uint8_t* at) { ldmatrix_trans(tile, at + lane_offset()); }
-DEVICE void write_tile(uint8_t* at, const Tile& tile) { stmatrix_trans(at + lane_offset(), tile); }
-
-// The B fragments of the tile's transpose.
-DEVICE void read_as_factor(Tile& tile, const uint8_t* at) {
-  ldmatrix_trans(tile, at + swapped_lane_offset());
-}
-
 DEVICE void negate(Tile& tile) {
 #pragma unroll
   for (uint32_t& pair : tile) pair ^= 0x80008000u;
@@ -49,18 +41,6 @@ DEVICE T select_in_quad(uint32_t lane, T a, T b, T c, T d) {
   return lane & 2 ? late : early;
 }
 
-// This lane's own among four tile rows' sums, of which those before FIRST are dead.
-template <int FIRST = 0>
-DEVICE void keep_own(float (&own)[4], const float (&sums)[4][4], uint32_t lane = threadIdx.x) {
-  const bool odd = lane & 1, late = lane & 2;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    const float a = sums[0][i], b = sums[1][i], c = sums[2][i], d = sums[3][i];
-    const float of_late = FIRST == 3 || odd ? d : c, of_early = FIRST == 1 || odd ? b : a;
-    own[i] = FIRST >= 2 || late ? of_late : of_early;
-  }
-}
-
 // Row 0 is [Wᵀ·v, Vᵀ·v] and row 1 is row k + 1 of [W V]. Times [V W], they are what the pending
 // updates take off A·v and off column k + 1.
 struct alignas(16) Coefficients {
@@ -69,15 +49,16 @@ struct alignas(16) Coefficients {
 
 // Those two amounts for rows g (pending[0], pending[1]) and g + 8 (pending[2], pending[3]). `b` has
 // the coefficients' two rows in its even and odd columns.
-template <int FIRST = 0>
 DEVICE void pending_updates(float (&pending)[4], const uint32_t (&b)[4], const Tile (&v)[4],
-                            const Tile (&w)[4], uint32_t lane = threadIdx.x) {
+                            const Tile (&w)[4], uint32_t lane) {
   float sums[4][4] = {};
 #pragma unroll
-  for (int i = FIRST; i < 4; ++i) mma_f16(sums[i], v[i], b[0], b[1]);
+  for (int i = 0; i < 4; ++i) mma_f16(sums[i], v[i], b[0], b[1]);
 #pragma unroll
-  for (int i = FIRST; i < 4; ++i) mma_f16(sums[i], w[i], b[2], b[3]);
-  keep_own<FIRST>(pending, sums, lane);
+  for (int i = 0; i < 4; ++i) mma_f16(sums[i], w[i], b[2], b[3]);
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    pending[i] = select_in_quad(lane, sums[0][i], sums[1][i], sums[2][i], sums[3][i]);
 }
 
 // What the pending updates take off vᵀ·A·v, and off row k + 1 of A·v. `a` has the coefficients of
@@ -94,26 +75,17 @@ DEVICE int right_coefficients(int lane) { return lane % 2 * 32 + lane / 8 * 8; }
 
 // Sums over the warp in two tensor-core products, which take half as long as five shuffles and
 // don't queue behind shared memory. Each term goes in as two tf32 parts.
-template <int COUNT>
-DEVICE void tensor_sums(float (&values)[COUNT]) {
+DEVICE float tensor_sum(float value) {
   constexpr uint32_t ONE = 0x3f800000u;
   const uint32_t ones[4] = {ONE, ONE, ONE, ONE};
 #pragma unroll
   for (int round = 0; round < 2; ++round) {
-#pragma unroll
-    for (float& value : values) {
-      const uint32_t high = __float_as_uint(value) & 0xffffe000u;
-      float sums[4] = {};
-      mma_tf32(sums, ones, high, __float_as_uint(value - __uint_as_float(high)));
-      value = round ? sums[0] : sums[0] + sums[1];
-    }
+    const uint32_t high = __float_as_uint(value) & 0xffffe000u;
+    float sums[4] = {};
+    mma_tf32(sums, ones, high, __float_as_uint(value - __uint_as_float(high)));
+    value = round ? sums[0] : sums[0] + sums[1];
   }
-}
-
-DEVICE float tensor_sum(float value) {
-  float values[1] = {value};
-  tensor_sums(values);
-  return values[0];
+  return value;
 }
 
 // The back-transform reads reflector k only from this column on.
