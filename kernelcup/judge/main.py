@@ -4,7 +4,6 @@ It imports torch and then forks the judge proper, afresh for each problem and af
 GPU. So a new judge costs a CUDA context, and no import.
 """
 
-import importlib
 import os
 import select
 import signal
@@ -18,7 +17,7 @@ from kernelcup.judge import launcher
 from kernelcup.judge.options import Sandbox
 from kernelcup.judge.requests import ImportFailed
 from kernelcup.runner import linux
-from kernelcup.runner.fork_server import end_descendants
+from kernelcup.runner.fork_server import end_descendants, import_for_good
 
 _RESTART = 75
 """The exit code by which a judge asks for a successor."""
@@ -103,7 +102,7 @@ def main() -> None:
     try:
         if sandbox:  # First, so that the two import torch side by side.
             launcher.fork_server(sandbox != Sandbox.OFF, {})
-        importlib.import_module("kernelcup.judge.process")
+        import_for_good("kernelcup.judge.process")
         while code == _RESTART:
             code = _run_judge(connection)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)

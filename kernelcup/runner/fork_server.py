@@ -39,6 +39,14 @@ class Launch:
     """Starts the runner afresh, in place of the fork, as a tool such as a profiler must."""
 
 
+def import_for_good(module: str) -> None:
+    """Keeps the garbage collector off its objects, which saves a fifth of torch's import."""
+    gc.disable()
+    importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
 def end_descendants() -> None:
     """A subreaper inherits what its children leave behind, daemons included."""
     while descendants := psutil.Process().children(recursive=True):
@@ -111,8 +119,7 @@ def main() -> None:
         supervisor.protect_executable()
         os.execv(sys.executable, sys.orig_argv[:-1])
     linux.prctl(linux.PR_SET_CHILD_SUBREAPER, 1)
-    importlib.import_module(PROGRAM)
-    gc.freeze()
+    import_for_good(PROGRAM)
     with contextlib.suppress(ConnectionError):
         _serve(socket.socket(fileno=int(sys.argv[1])))
     end_descendants()
