@@ -93,7 +93,7 @@ DEVICE void split_chunk(uint4& high, uint4& low, Entry entry, int first, int str
   Words<uint4> highs, lows;
 #pragma unroll
   for (int t = 0, k = first; t < 4; ++t, k += stride)
-    split(entry(k), entry(k + 1), highs.word[t], lows.word[t]);
+    split_pair(entry(k), entry(k + 1), highs.word[t], lows.word[t]);
   high = highs.value, low = lows.value;
 }
 

@@ -1,6 +1,6 @@
 // The tiles that the involution path works in, and how it stores its reflectors.
 #pragma once
-#include "half.cuh"
+#include "../split_f16.cuh"
 #include "mma.cuh"
 
 #ifndef PANELS
@@ -29,18 +29,12 @@ struct Halves {
   uint32_t high[2][4], low[2][4];
 };
 
-DEVICE void split(float first, float second, uint32_t& high, uint32_t& low) {
-  high = pack_half2(first, second);
-  const float2 kept = unpack_half2(high);
-  low = pack_half2(first - kept.x, second - kept.y);
-}
-
 DEVICE Halves split(const Sums& sums) {
   Halves halves;
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     const float* const pair = sums[i / 2] + i % 2 * 2;
-    split(pair[0], pair[1], halves.high[i / 4][i % 4], halves.low[i / 4][i % 4]);
+    split_pair(pair[0], pair[1], halves.high[i / 4][i % 4], halves.low[i / 4][i % 4]);
   }
   return halves;
 }

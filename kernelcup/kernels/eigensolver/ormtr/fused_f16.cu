@@ -154,11 +154,7 @@ DEVICE void gram_error_of_half(SharedStorage& shared, TilePipeline<STAGES>& pipe
     read_rows(rows, shared.slab[tile]);
     const int stage = pipeline.consumer_wait();
     const uint64_t right = met_half(pipeline.tiles[stage], slab, group);
-    pin_registers(gram);
-    wgmma_fence();
-#pragma unroll
-    for (int k = 0; k < TILE / 16; ++k) wgmma_f16<false>(gram, rows[k], right + 2 * k);
-    wgmma_commit();
+    start_half_projection(gram, rows, right);
     wgmma_wait<0>();
     pipeline.consumer_release(stage);
   }
@@ -211,11 +207,7 @@ DEVICE void add_residuals(Residuals& residuals, TilePipeline<STAGES>& pipeline,
   const int stage = pipeline.consumer_wait();
   const uint64_t right = tile_descriptor(pipeline.tiles[stage]);
   float projection[PROBES] = {};
-  pin_registers(projection);
-  wgmma_fence();
-#pragma unroll
-  for (int k = 0; k < TILE / 16; ++k) wgmma_f16<false>(projection, rows[k], right + 2 * k);
-  wgmma_commit();
+  start_half_projection(projection, rows, right);
   wgmma_wait<0>();
   pin_registers(projection);
   pipeline.consumer_release(stage);

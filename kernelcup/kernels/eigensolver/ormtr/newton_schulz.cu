@@ -139,11 +139,7 @@ DEVICE void finish_tile(SharedStorage& shared, PipelineState<STAGES>& pipeline,
       Operand<TILE> rows;
       round_sums(rows, stretched);
       const uint64_t right = tile_descriptor(shared.boxes[stage][box]);
-      pin_registers(projection);
-      wgmma_fence();
-#pragma unroll
-      for (int k = 0; k < TILE / 16; ++k) wgmma_f16<false>(projection, rows[k], right + 2 * k);
-      wgmma_commit();
+      start_half_projection(projection, rows, right);
     }
     if (row < padded) store_sums(stretched, out, row, column + box * TILE, padded);
     if (CHECKS) wgmma_wait<0>();

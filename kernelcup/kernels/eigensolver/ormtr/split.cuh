@@ -1,6 +1,6 @@
 // 16×16 blocks in a warp's registers, as the sum of two fp16 blocks: 22 bits on the tensor cores.
 #pragma once
-#include "half.cuh"
+#include "../split_f16.cuh"
 #include "mma.cuh"
 
 // Values of order one are split at this scale, which keeps their low halves clear of underflow.
@@ -15,12 +15,6 @@ struct Split {
 typedef float Sums[2][4];
 DEVICE int sum_row(int i) { return threadIdx.x % 32 / 4 + i / 2 % 2 * 8; }
 DEVICE int sum_column(int i) { return i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2; }
-
-DEVICE void split_pair(float first, float second, uint32_t& high, uint32_t& low) {
-  high = pack_half2(first, second);
-  const float2 kept = unpack_half2(high);
-  low = pack_half2(first - kept.x, second - kept.y);
-}
 
 DEVICE Split split_sums(const Sums& sums, float scale) {
   Split block;

@@ -134,6 +134,16 @@ DEVICE void start_projection(float (&sums)[PANEL / 2], const Tile& own, int grou
   wgmma_commit();
 }
 
+// Starts sums += rows · halfᵀ, where `half` describes 64 rows of a tile.
+DEVICE void start_half_projection(float (&sums)[PANEL / 4], const Operand<TILE>& rows,
+                                  uint64_t half) {
+  pin_registers(sums);
+  wgmma_fence();
+#pragma unroll
+  for (int k = 0; k < TILE / 16; ++k) wgmma_f16<false>(sums, rows[k], half + 2 * k);
+  wgmma_commit();
+}
+
 // Starts sums += weights · tile.
 DEVICE void start_update(float (&sums)[TILE / 2], const Operand<PANEL>& weights, const Tile& tile) {
   const uint64_t right = tile_descriptor(tile);

@@ -1,6 +1,6 @@
 // Products of tiles on the tensor cores, each as three in fp16.
 #pragma once
-#include "half.cuh"
+#include "../split_f16.cuh"
 #include "mma.cuh"
 #include "tile.cuh"
 
@@ -22,10 +22,8 @@ struct alignas(16) SplitRow {
       uint32_t pairs[COUNT / 2];
     } leading, rest;
 #pragma unroll
-    for (int k = 0; k < COUNT / 2; ++k) {
-      const float2 rounded = unpack_half2(leading.pairs[k] = pack_half2(x[2 * k], x[2 * k + 1]));
-      rest.pairs[k] = pack_half2(x[2 * k] - rounded.x, x[2 * k + 1] - rounded.y);
-    }
+    for (int k = 0; k < COUNT / 2; ++k)
+      split_pair(x[2 * k], x[2 * k + 1], leading.pairs[k], rest.pairs[k]);
     *reinterpret_cast<Halves*>(high + j) = leading, *reinterpret_cast<Halves*>(low + j) = rest;
   }
 };

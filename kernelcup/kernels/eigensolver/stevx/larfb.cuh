@@ -1,7 +1,7 @@
 // The reflectors in panels of 16, each in compact WY form I − VᵀTV, and their product with a warp's
 // 16 vectors. Every fp32 product is three in fp16.
 #pragma once
-#include "half.cuh"
+#include "../split_f16.cuh"
 #include "mma.cuh"
 #include "slice.cuh"
 
@@ -10,9 +10,7 @@ struct SplitBlock {
   uint32_t high[4], low[4];
 
   DEVICE void set(int place, float first, float second) {
-    high[place] = pack_half2(first, second);
-    const float2 rounded = unpack_half2(high[place]);
-    low[place] = pack_half2(first - rounded.x, second - rounded.y);
+    split_pair(first, second, high[place], low[place]);
   }
 
   // As a right operand has it, so that each product's two registers are adjacent.
