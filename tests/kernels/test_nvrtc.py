@@ -6,7 +6,6 @@ import pytest
 
 import kernelcup
 from kernelcup.kernels import nvrtc
-from kernelcup.kernels.eigensolver.sytrd.f16 import TAIL_FRAMES
 
 PACKAGE = Path(kernelcup.__file__).parent
 # For the kernels whose macros have no defaults.
@@ -21,8 +20,6 @@ MACROS = {
         "STAGES": 3,
         "CLUSTER": 2,
     },
-    # Its default build takes 18 s, and test_targets.py compiles that one, for a B200.
-    "sytrd/block_f16.cu": {name.upper(): value for name, value in TAIL_FRAMES[0]._asdict().items()},
 }
 SOURCE = '#include "value.cuh"\nextern "C" __global__ void fill(int* x) { *x = VALUE + OFFSET; }\n'
 
