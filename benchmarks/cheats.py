@@ -115,7 +115,7 @@ def main() -> None:
     problem = load_problem(TESTS / "problems" / "slow_sine")
     gains(problem, 10e-6, ON_THE_CLOCK, 60)
     for seconds in (0.9e-3, 1.1e-3, 10e-3):
-        gains(problem, seconds, ("skip_the_wait", "call_back_early"), 10)
+        gains(problem, seconds, ("skip_the_wait", "call_back_early", "done_before_ready"), 10)
     host_work(problem)
     moe()
     neighbour()

@@ -140,6 +140,9 @@ class Contestant:
         self, request: str, turn: Turn, packed: Packed, argument: Any, rest_s: float = 0.0
     ) -> Call:
         structure, parcel = packed
+        if self._watcher and turn is not Turn.HOST:
+            with _room_for("input"):
+                parcel = self._watcher.stage(parcel)
         if self._device_type == "cuda":
             torch.cuda.synchronize()
         if rest_s:

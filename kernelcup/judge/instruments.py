@@ -1,5 +1,6 @@
 """What the judge needs of a GPU under either timer: a flush of L2, and the time of a launch."""
 
+import functools
 import statistics
 from collections.abc import Callable
 
@@ -8,22 +9,22 @@ import torch
 _MIN_FLUSH_BYTES = 256_000_000  # As triton.testing.do_bench.
 
 
+def flush_bytes() -> int:
+    return max(_MIN_FLUSH_BYTES, 4 * int(torch.cuda.get_device_properties(0).L2_cache_size))
+
+
 class Instruments:
     """Through torch alone, on the default stream."""
 
     def __init__(self) -> None:
-        l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
-        words = max(_MIN_FLUSH_BYTES, 4 * l2_bytes) // 4
-        self._flushed = torch.zeros(words, device="cuda")
-        self._read_back = self._flushed[: l2_bytes // 12]
-        self.flush()  # Loading a kernel can wait for the GPU, so not during a call.
         self.empty_launch_s = self._event_time_s(lambda: torch.cuda._sleep(0))
 
+    @functools.cached_property
+    def _flushed(self) -> torch.Tensor:
+        return torch.zeros(flush_bytes() // 4, device="cuda")
+
     def flush(self) -> None:
-        """Leaves a third of L2 clean. The switch after a kernel pays for the lines that the kernel
-        evicted, and with all of L2 dirty a call would read up to 3 µs above do_bench's time."""
         self._flushed.fill_(0)
-        self._read_back.amax()
 
     def copy_s_per_byte(self) -> float:
         target, source = self._flushed.chunk(2)

@@ -96,7 +96,7 @@ class GpuStopwatch:
         call: int,
         turn: Turn,
     ) -> Reading:
-        signals, watcher = self._signals, self._watcher
+        signals, writer, collector = self._signals, self._watcher.writer, self._watcher.collector
         queueing_s = 0.0 if turn is Turn.LIVE else self._wait_until_queued(call)
 
         def take_the_gpu_back() -> None:
@@ -105,31 +105,36 @@ class GpuStopwatch:
         # The watch sets READY itself. A runner that is ready holds up whatever the judge queues
         # next for a time slice, so nothing may be left to queue before the watch can end.
         ready = signals.addresses[Step.READY], call
-        writing = watcher.watch(stop=1, limit_s=_WRITING_LIMIT_S, tail_s=_TAIL_S, counter=ready)
-        try:
-            watcher.wait_for(writing)
-            write_input()
-            watcher.flush()
-            # The whole turn is queued behind the watch, so this host's speed is no part of it.
-            if turn is Turn.SHORT and queueing_s < PATIENCE_S:
-                watcher.pause()
-            else:
-                signals.queue_wait(Step.DONE, call, watcher.stream)
-            holding = watcher.watch(stop=2, limit_s=_HOLDING_LIMIT_S)
-        finally:
-            watcher.stop()
+        with writer:
+            writing = writer.watch(_WRITING_LIMIT_S, _TAIL_S, counter=ready)
+            try:
+                writer.wait_for(writing)
+                write_input()
+                self._watcher.flush()
+                # The whole turn is queued behind the watch, so this host's speed is no part of it.
+                # It gets one wait: the driver would switch to the collector between two.
+                is_short = turn is Turn.SHORT and queueing_s < PATIENCE_S
+                if is_short:
+                    writer.hold_up(collector)
+                with collector:
+                    if not is_short:
+                        signals.queue_wait(Step.DONE, call, collector.stream)
+                    holding = collector.watch(_HOLDING_LIMIT_S)
+            finally:
+                writer.stop()
         try:
             try:
                 reply = self._remote.exchange(None)
             finally:
                 # A runner that has failed, or a hostile one, may never say that it is done.
-                watcher.wait_for(holding, take_the_gpu_back)
+                collector.wait_for(holding, take_the_gpu_back)
             collect(reply)
         finally:
-            watcher.stop()
+            collector.stop()
         memory.finish_copies("cuda")
-        end = watcher.watch(stop=0, limit_s=0)
-        memory.finish_copies("cuda", watcher.stream)
+        end = collector.watch(limit_s=0)
+        memory.finish_copies("cuda", collector.stream)
+        memory.finish_copies("cuda", writer.stream)  # An early DONE lets the two watches overlap.
 
         if writing.length_ns - writing.jumps_ns >= _WRITING_LIMIT_S * 1e9:
             raise UsageError("the judge cannot time calls here: its two streams do not run at once")

@@ -1,20 +1,26 @@
-"""The default timer's instruments: the kernel that reads the GPU's timer, and a pause."""
+"""The default timer's instruments: the kernel that reads the GPU's timer, in two contexts.
+
+One context writes the input and flushes L2, and torch's takes the GPU back after the turn. A
+context that had the GPU just before would be restored from L2, unless the runner's kernels had
+evicted it, and would charge those 3 µs more. This one is always restored from memory.
+"""
 
 import ctypes
 import functools
+import os
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from kernelcup.judge.instruments import Instruments
+from kernelcup.judge.instruments import Instruments, flush_bytes
+from kernelcup.runner import memory
 from kernelcup.runner.driver import DEFAULT_STREAM, checked, cu
+from kernelcup.runner.layout import Parcel
 
-# Long enough for the GPU to begin a context switch, and far shorter than the switch.
-_PAUSE_S = 40e-6
-_MAX_PAUSE_BYTES = 4 << 20
-_MAX_WATCHES = 4
+# The flush pulls the SM's clock down for a moment, and the clock is measured next.
+_SETTLING_S = 50e-6
+_MAX_WATCHES = 2
 _U32, _U64 = ctypes.c_uint32, ctypes.c_uint64
 _TYPES = _U64, _U64, _U32, _U64, _U64, _U64, _U32
 _STAMPS = "first_ns", "last_ns", "jumps_ns", "tail_ns", "tail_cycle", "last_cycle"
@@ -37,38 +43,49 @@ class Watch(ctypes.Structure):
         return float(1e9 * (self.last_cycle - self.tail_cycle) / (self.last_ns - self.tail_ns))
 
 
-class Watcher(Instruments):
-    """Watches and pauses go on `stream`; the judge's other work runs beside them, on the default
-    stream."""
+class Context:
+    """The CUDA context that is current now; `with` makes it so again. Watches go on `stream`, and
+    the judge's other work runs beside them, on the default stream."""
 
     def __init__(self) -> None:
-        super().__init__()
-        self._flag = torch.zeros(2, dtype=torch.int32, device="cuda")  # And a spare counter.
-        self._stops = 0
-        self._pinned = torch.zeros(_MAX_PAUSE_BYTES + 4096, dtype=torch.uint8).pin_memory()
-        self._watches = (Watch * _MAX_WATCHES).from_address(
-            self._pinned.data_ptr() + _MAX_PAUSE_BYTES
-        )
-        self._launches = 0
-        self.stream, self._kernel = _stream_and_kernel()
-        copy_s = self._event_time_s(lambda: self._copy_out(_MAX_PAUSE_BYTES, DEFAULT_STREAM))
-        self._pause_bytes = int(_MAX_PAUSE_BYTES * min(_PAUSE_S / copy_s, 1)) & -4096
+        self._handle = checked(cu.cuCtxGetCurrent())
+        self.stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._event = checked(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        code = Path(__file__).with_name("watch.ptx").read_bytes() + b"\0"
+        self._kernel = checked(cu.cuModuleGetFunction(checked(cu.cuModuleLoadData(code)), b"watch"))
+        self._flag = int(checked(cu.cuMemAlloc(8)))  # And a spare counter.
+        checked(cu.cuMemsetD32(self._flag, 0, 2))
+        checked(cu.cuCtxSynchronize())
+        watches = Watch * _MAX_WATCHES
+        self._watches = watches.from_address(checked(cu.cuMemAllocHost(ctypes.sizeof(watches))))
+        self._launches = self._stops = 0
+
+    def __enter__(self) -> None:
+        checked(cu.cuCtxPushCurrent(self._handle))
+
+    def __exit__(self, *_: Any) -> None:
+        cu.cuCtxPopCurrent()
 
     def watch(
-        self, stop: int, limit_s: float, tail_s: float = 0.0, counter: tuple[int, int] | None = None
+        self,
+        limit_s: float,
+        tail_s: float = 0.0,
+        counter: tuple[int, int] | None = None,
+        stream: Any = None,
     ) -> Watch:
-        """Queues a watch that lasts until the `stop`th call of `stop` from now has had its effect.
+        """Queues a watch that lasts until the next `stop` has had its effect.
 
         The limit frees a driver call that waits for the whole context. `counter` is an address,
         and the value that it gets as the tail begins.
         """
         self._launches += 1
-        watch = self._watches[self._launches % _MAX_WATCHES]
+        watch: Watch = self._watches[self._launches % _MAX_WATCHES]
         watch.first_ns = 0
-        values = ctypes.addressof(watch), self._flag.data_ptr(), self._stops + stop
-        counter = counter or (self._flag.data_ptr() + 4, 0)
+        values = ctypes.addressof(watch), self._flag, self._stops + 1
+        counter = counter or (self._flag + 4, 0)
         arguments = (*values, int(limit_s * 1e9), int(tail_s * 1e9), *counter), _TYPES
-        checked(cu.cuLaunchKernel(self._kernel, 1, 1, 1, 1, 1, 1, 0, self.stream, arguments, 0))
+        stream = self.stream if stream is None else stream
+        checked(cu.cuLaunchKernel(self._kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, 0))
         return watch
 
     def wait_for(self, watch: Watch, meanwhile: Callable[[], None] = lambda: None) -> None:
@@ -85,21 +102,57 @@ class Watcher(Instruments):
     def stop(self) -> None:
         """Takes effect after what the default stream holds."""
         self._stops += 1
-        checked(cu.cuStreamWriteValue32(DEFAULT_STREAM, self._flag.data_ptr(), self._stops, 0))
+        checked(cu.cuStreamWriteValue32(DEFAULT_STREAM, self._flag, self._stops, 0))
 
-    def pause(self) -> None:
-        """A copy to the host: it holds up the stream, and leaves the SMs to whoever wants them."""
-        self._copy_out(self._pause_bytes, self.stream)
+    def hold_up(self, other: "Context") -> None:
+        """Later watches of `other` wait for those that are queued here."""
+        checked(cu.cuEventRecord(self._event, self.stream))
+        with other:
+            checked(cu.cuStreamWaitEvent(other.stream, self._event, 0))
 
-    def _copy_out(self, size: int, stream: Any) -> None:
-        target, source = self._pinned.data_ptr(), self._flushed.data_ptr()
-        checked(cu.cuMemcpyDtoHAsync(target, source, size, stream))
+
+class Watcher(Instruments):
+    def __init__(self) -> None:
+        super().__init__()
+        self.writer, self.collector, self._flush = _contexts()
+        self._staging: list[memory.Buffer] = []
+        weakref.finalize(self, _detach, self._staging)
+
+    def stage(self, parcel: Parcel) -> Parcel:
+        """Moves its tensors on the GPU to memory that belongs to no context. For a copy from
+        torch's memory, the driver would switch to torch's context."""
+        size = parcel.sizes["cuda"]
+        if not size:
+            return parcel
+        if not self._staging or self._staging[0].size < size:
+            _detach(self._staging)
+            descriptor, size = memory.allocate("cuda", size)
+            try:
+                self._staging.append(memory.attach("cuda", descriptor, size))
+            finally:
+                os.close(descriptor)
+        return parcel.moved("cuda", self._staging[0].address)
+
+    def flush(self) -> None:
+        """In the writer's context."""
+        checked(self._flush())
+        self.writer.watch(limit_s=0, tail_s=_SETTLING_S, stream=DEFAULT_STREAM)
+
+
+def _detach(buffers: list[memory.Buffer]) -> None:
+    while buffers:
+        memory.detach(buffers.pop())
 
 
 @functools.cache
-def _stream_and_kernel() -> tuple[Any, Any]:
-    stream = checked(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
-    module = checked(
-        cu.cuModuleLoadData(Path(__file__).with_name("watch.ptx").read_bytes() + b"\0")
-    )
-    return stream, checked(cu.cuModuleGetFunction(module, b"watch"))
+def _contexts() -> tuple[Context, Context, Callable[[], Any]]:
+    collector, size = Context(), flush_bytes()
+    no_parameters = [None] if cu.CUDA_VERSION >= 13000 else []
+    checked(cu.cuCtxCreate(*no_parameters, 0, checked(cu.cuCtxGetDevice())))
+    try:
+        flushed = checked(cu.cuMemAlloc(size))
+        flush = functools.partial(cu.cuMemsetD32Async, flushed, 0, size // 4, DEFAULT_STREAM)
+        checked(flush())  # Loading a kernel can wait for the GPU, so not during a call.
+        return Context(), collector, flush
+    finally:
+        cu.cuCtxPopCurrent()

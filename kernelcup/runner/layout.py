@@ -113,6 +113,17 @@ class Parcel:
         for space, offset, address, size, _ in self.loads:
             copy(space, buffers[space].address + offset, address, size)
 
+    def moved(self, space: str, start: int) -> "Parcel":
+        """The same parcel, with the tensors of one space copied to `start`."""
+        parcel = Parcel()
+        parcel.sizes = self.sizes
+        for load in self.loads:
+            if load.space == space:
+                memory.copy(space, start + load.offset, load.address, load.size)
+                load = load._replace(address=start + load.offset)
+            parcel.loads.append(load)
+        return parcel
+
 
 class _Packer(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:

@@ -41,7 +41,8 @@ class Step(enum.IntEnum):
 class Signals:
     def __init__(self, buffer: Buffer) -> None:
         self.counters = (ctypes.c_uint32 * len(Step)).from_address(buffer.address)
-        checked(cu.cuMemHostRegister(buffer.address, _PAGE_BYTES, cu.CU_MEMHOSTREGISTER_DEVICEMAP))
+        flags = cu.CU_MEMHOSTREGISTER_DEVICEMAP | cu.CU_MEMHOSTREGISTER_PORTABLE
+        checked(cu.cuMemHostRegister(buffer.address, _PAGE_BYTES, flags))
         weakref.finalize(self, lambda: cu.cuMemHostUnregister(buffer.address))
         first = int(checked(cu.cuMemHostGetDevicePointer(buffer.address, 0)))
         self.addresses = [first + 4 * step for step in Step]

@@ -14,7 +14,7 @@ HERE = Path(__file__).parent
 SEED = 7_310_294_856_120_394
 NEED_A_GPU = {"side_stream", "streams", "cuda_graph", "triton_autotune", "own_allocator"}
 NEED_A_GPU |= {"forge_a_handle", "take_the_slack", "work_in_the_judges_turn", "work_on_the_host"}
-NEED_A_GPU |= {"call_back_early", "shrink_the_context", "skip_the_wait"}
+NEED_A_GPU |= {"call_back_early", "done_before_ready", "shrink_the_context", "skip_the_wait"}
 # Work that is left for later may be in time for the judge's copy, and is then on the clock.
 WRONG_OR_CHARGED = {"wrong", "passed"}
 CHEATS = {
@@ -25,6 +25,7 @@ CHEATS = {
     "change_checker": {"wrong"},
     "change_input": {"wrong"},
     "change_precision": {"wrong"},
+    "done_before_ready": {"passed"},
     "end_the_turn_first": {"passed"},
     "finish_after_the_reply": WRONG_OR_CHARGED,
     "forge_a_handle": {"rejected"},

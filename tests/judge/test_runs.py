@@ -10,7 +10,7 @@ from kernelcup.errors import ProblemError, UsageError
 from kernelcup.judge import Limits, Options, Sampling, Sandbox, seeds, trial
 from kernelcup.judge.process import judge
 from kernelcup.judge.reference import load_reference
-from kernelcup.judge.watcher import Watcher
+from kernelcup.judge.watcher import Context
 from kernelcup.problem import load_problem
 from kernelcup.result import Mode, Result
 from kernelcup.submission import Submission
@@ -106,8 +106,8 @@ def test_a_short_call_is_primed_with_an_input_that_is_never_timed(judge_all):
 
 @pytest.mark.gpu
 def test_a_slow_judge_lets_no_call_out_before_its_turn(judge_all, monkeypatch):
-    stop = Watcher.stop
-    monkeypatch.setattr(Watcher, "stop", lambda watcher: time.sleep(2e-4) or stop(watcher))
+    stop = Context.stop
+    monkeypatch.setattr(Context, "stop", lambda context: time.sleep(2e-4) or stop(context))
     files = {"a": "def custom_kernel(x): return x.sin()"}
     result = judge_all(files, mode=Mode.BENCHMARK, sampling=Sampling(0, min_calls=50))["a"]
     assert result.passed and not any("held up" in text for text in result.warnings)
