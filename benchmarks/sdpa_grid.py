@@ -76,9 +76,10 @@ def calls(case: Case) -> list[Callable[[], object]]:
 
 
 def microseconds(candidates: list[Callable[[], object]]) -> list[float]:
-    """The median of eight rounds of about 2 ms, each of which starts with another candidate.
+    """The median of rounds of about 2 ms, each of which starts with another candidate.
 
-    The best round would go to whichever ran before the card reached its power limit.
+    The best round would go to whichever ran before the card reached its power limit. Short calls
+    get more rounds, since they time the host, which is noisy.
     """
 
     def mean(call: Callable[[], object], count: int) -> float:
@@ -90,9 +91,10 @@ def microseconds(candidates: list[Callable[[], object]]) -> list[float]:
         torch.cuda.synchronize()
         return 1e6 * (time.perf_counter() - start) / count
 
-    count = math.ceil(2000 / mean(candidates[0], 2))
+    count = math.ceil(2000 / min(mean(candidates[0], 2) for _ in range(2)))
+    rounds = 24 if count > 4 else 8
     times: list[list[float]] = [[] for _ in candidates]
-    for first, step in itertools.product(range(8), range(len(candidates))):
+    for first, step in itertools.product(range(rounds), range(len(candidates))):
         turn = (first + step) % len(candidates)
         times[turn].append(mean(candidates[turn], count))
     return list(map(statistics.median, times))

@@ -90,6 +90,12 @@ def transforms_active() -> bool:
     )
 
 
+def needs_operators(grad: Tensor) -> bool:
+    """Whether a backward pass is under vmap or `create_graph`, which cannot see into a kernel."""
+    is_batched = transforms_active() or torch._C._functorch.is_legacy_batchedtensor(grad)
+    return is_batched or torch.is_grad_enabled()
+
+
 def log_route(
     function: str, call: tuple[Any, ...], gpu: Gpu | None, route: str, config: object = None
 ) -> None:

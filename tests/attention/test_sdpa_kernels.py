@@ -10,8 +10,9 @@ import pytest
 import torch
 
 from kernelcup.kernels import jit
-from kernelcup.kernels.attention import FlashConfig, flash, packed, single_query
+from kernelcup.kernels.attention import FlashConfig, flash, keep_rows, packed, single_query
 from kernelcup.kernels.attention.call import Call
+from kernelcup.kernels.attention.mask_bias import mask_bias
 from kernelcup.kernels.attention.mask_bits import mask_bits
 
 pytestmark = pytest.mark.usefixtures("kernel_device")
@@ -74,6 +75,51 @@ def test_a_single_querys_gradients_match_plain_arithmetic(draw, sm_count, lowest
     for found, exact in zip(ours, torch.autograd.grad(out, leaves, d_out.double()), strict=True):
         assert found.isfinite().all()  # In dq's first column, -200 multiplies a sum that cancels.
         assert (found - exact)[..., 1:].norm() < 2e-3 * exact[..., 1:].norm()
+
+
+@pytest.fixture(params=["kernel", "torch"])
+def gpu(request, kernel_device):
+    return jit.current_gpu() if request.param == "kernel" else None
+
+
+@pytest.mark.parametrize("first_row", [None, 0, 1030])
+@pytest.mark.parametrize("kv_len", [1, 1041])
+def test_a_bias_hides_what_its_mask_does_but_for_an_empty_rows_first_key(
+    device, kv_len, first_row, gpu
+):
+    draws = torch.rand(kv_len, 5, 2, generator=torch.Generator().manual_seed(1))
+    mask = (draws < 0.5).to(device).permute(2, 1, 0)
+    mask[0, 1] = mask[1, 2, :-1] = mask[1, 3, 1:] = False
+    mask[1, 2, -1] = True
+    _, bias, sees = mask_bias(torch.ones(2, 5, 1, 1, device=device).half(), mask, first_row, gpu)
+    visible = mask.clone() if first_row is None else mask.tril(first_row)
+    assert torch.equal(sees[..., 0, 0], visible.any(-1))
+    visible[..., 0] |= ~visible.any(-1)
+    assert torch.equal(bias[:, 0], visible.half().log())
+    assert bias.stride(2) % 16 == 0
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_the_queries_of_empty_rows_are_zeroed_in_a_copy(device, rows, gpu):
+    q = torch.arange(1, 1 + 3 * 5 * 1030.0, device=device).view(3, 2, 5, 515).transpose(1, 2)
+    mask = (torch.arange(3 * rows, device=device) % 3 != 1).view(3, rows, 1)
+    assert torch.equal(mask_bias(q, mask, None, gpu)[0], q * mask[..., None])
+    assert q.all()
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_keep_rows_is_where_for_every_kind_of_gradient(monkeypatch, device, rows):
+    monkeypatch.setattr(keep_rows, "MIN_ELEMENTS", 0)
+    x = torch.arange(3 * 5 * 270.0, device=device).view(3, 2, 5, 135).transpose(1, 2)
+    kept = (torch.arange(3 * rows, device=device) % 3 != 1).view(3, rows, 1, 1)
+    x = x.where(kept, math.nan).requires_grad_()
+    out = keep_rows.keep_rows(x, kept, jit.current_gpu())
+    assert torch.equal(out, x.where(kept, 0))
+    assert torch.equal(torch.autograd.grad(out, x, x, retain_graph=True)[0], out)
+    batched = torch.autograd.grad(out, x, x[None], retain_graph=True, is_grads_batched=True)
+    assert torch.equal(batched[0][0], out)
+    (first,) = torch.autograd.grad(out, x, x, create_graph=True)
+    assert torch.equal(torch.autograd.grad(first.sum(), x)[0], kept.expand_as(x).float())
 
 
 @pytest.mark.parametrize("name", KERNELS)

@@ -66,6 +66,29 @@ def test_gradients_hold_at_other_head_sizes(dim, dtype, masked):
     assert_close_with_gradients(q, k, v, 0.004, mask=mask, causal=True)
 
 
+def test_gradients_hold_past_the_lengths_of_a_large_cache():
+    q, (k, v) = normal(3, 5, 8, 128), normal(2, 3, 4000, 8, 128)
+    lengths = torch.tensor([4000, 0, 77], dtype=torch.int32, device="cuda")
+    mask = torch.arange(4000, device="cuda").expand(3, 5, -1) < lengths[:, None, None]
+    results = []
+    for options in ({"mask": mask}, {"kv_lengths": lengths}):
+        out = sdpa(*(leaves := [x.detach().requires_grad_() for x in (q, k, v)]), **options)
+        results.append((out, *torch.autograd.grad(out, leaves, q.flip(3))))
+        q[1] = k[~mask[:, 0]] = v[~mask[:, 0]] = torch.nan
+    torch.testing.assert_close(*results, atol=0.02, rtol=0.02)
+
+
+@pytest.mark.parametrize("dim", [128, 256])
+def test_nan_in_an_empty_rows_query_reaches_nothing(dim):
+    q, k, v = normal(3, 4, 1280, 8, dim)
+    mask = normal(4, 1280, 1280) > 0
+    mask[1, 1000:] = False
+    assert_close_with_gradients(q, k, v, 0.01, mask=mask)
+    q[1, 1000:] = torch.nan
+    out = sdpa(*(leaves := [x.detach().requires_grad_() for x in (q, k, v)]), mask=mask)
+    assert all(x.isfinite().all() for x in (out, *torch.autograd.grad(out, leaves, q)))
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 @pytest.mark.parametrize(("group", "dim"), [(1, 256), (4, 160)])
 def test_gradients_hold_for_one_query_against_many_keys(group, dim, dtype):

@@ -112,5 +112,5 @@ def test_the_triton_kernels_fit_the_smallest_shared_memory(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     command = [sys.executable, "-m", "tests.kernels.triton_shared_memory", "sm_89"]
     sizes = list(map(int, subprocess.check_output(command, cwd=ROOT).split()))
-    assert len(sizes) == 5
+    assert len(sizes) == 8
     assert max(sizes) <= arch.SM89.shared_per_block

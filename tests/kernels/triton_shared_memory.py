@@ -11,7 +11,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from kernelcup.kernels import arch, triton_launch
-from kernelcup.kernels.attention import routing
+from kernelcup.kernels.attention import keep_rows, mask_bias, routing, single_query
 from kernelcup.kernels.attention.call import Call
 
 # The widest head of each config: dtype, head size, length.
@@ -43,3 +43,10 @@ for dtype, dim, length in SHAPES:
     call = Call(q, q, q, torch.ones(1, length, length, dtype=torch.bool))
     route = routing.choose(call, gpu)
     route.prepare(call, gpu, route.config)(call)
+
+# Those of the calls that want gradients.
+q = torch.zeros(16, 128, 16, 256, dtype=torch.bfloat16)
+sees = mask_bias.mask_bias(q, torch.ones(16, 128, 128, dtype=torch.bool), None, gpu)[2]
+keep_rows.keep_rows(q, sees, gpu)
+one = q[:, :1]
+single_query.prepare_backward(Call(one, q, q), gpu)(one, one, q, q, one, torch.zeros(16, 16))

@@ -16,12 +16,12 @@ from torch import Tensor
 from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.attention.call import Call, Launcher
 from kernelcup.kernels.attention.tiles import tile_size
-from kernelcup.kernels.dispatch import transforms_active
+from kernelcup.kernels.dispatch import needs_operators
 from kernelcup.kernels.triton_launch import bind
 
 ROWS, KEYS = 16, 32
-PROGRAMS_PER_SM = 2
-MIN_KEY_ELEMENTS = 2**25  # With fewer, flash's backward pass keeps up with the host.
+PROGRAMS_PER_SM = 4
+MIN_KEY_ELEMENTS = 5 * 2**22  # With fewer, flash's backward pass keeps up with the host.
 
 _flash_forward = torch.ops.aten._flash_attention_forward.default
 _flash_backward = torch.ops.aten._flash_attention_backward.default
@@ -135,9 +135,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_out: Tensor) -> tuple[Tensor | None, ...]:
         ours, kv_len, scale = ctx.options
-        is_batched = transforms_active() or torch._C._functorch.is_legacy_batchedtensor(d_out)
-        if not (is_batched or torch.is_grad_enabled()):
+        if not needs_operators(d_out):
             return *ours(d_out, *ctx.saved_tensors), None
-        # vmap and create_graph must see an operator.
         rest = None, None, 1, kv_len, 0.0, False, *ctx.random_state
         return *_flash_backward(d_out, *ctx.saved_tensors, *rest, scale=scale), None

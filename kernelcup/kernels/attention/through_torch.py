@@ -4,7 +4,7 @@ A back end with a known fault is avoided by calling another one's operator. `sdp
 that by switching flags for every thread of the process.
 """
 
-import math
+import functools
 
 import torch
 from torch import Tensor
@@ -15,14 +15,15 @@ from torch.nn.attention import SDPBackend
 from kernelcup.kernels.arch import Gpu
 from kernelcup.kernels.attention import single_query
 from kernelcup.kernels.attention.call import Call, Launcher
+from kernelcup.kernels.attention.keep_rows import keep_rows
+from kernelcup.kernels.attention.mask_bias import ALIGNMENT, mask_bias
 from kernelcup.kernels.dispatch import transforms_active
 
 MAX_BATCH = 65_535  # flash and cuDNN put the batch on a 16-bit grid axis
 MAX_MASK_ELEMENTS = 2**31 - 1  # the memory-efficient backward pass has 32-bit offsets into a mask
-_BIAS_ALIGNMENT = 16  # elements in a row of the memory-efficient back end's mask
 _CUDNN_TILE, _MAX_FLASH_DIM = 128, 256
-# Of Q·Kᵀ. With fewer the host takes longer than the device, forward and backward.
-MAX_SHORT_MULTIPLY_ADDS = 2**31
+# Of Q·Kᵀ, and of K. With fewer the host takes longer than the device, forward and backward.
+MAX_SHORT_MULTIPLY_ADDS, _SHORT_KEY_ELEMENTS = 2**31, 2**25
 _FLASH, _CUDNN = SDPBackend.FLASH_ATTENTION.value, SDPBackend.CUDNN_ATTENTION.value
 _flash_forward = torch.ops.aten._flash_attention_forward.default
 
@@ -32,11 +33,12 @@ def prepare(call: Call, gpu: Gpu | None = None, config: None = None) -> Launcher
     if call.q.numel() == 0 or call.k.numel() == 0:
         return _zeros
     if call.q.is_cuda and any(map(_is_misaligned, call[:3])):
-        return _on_copies
-    attend: Launcher = _unmasked if call.mask is None and call.kv_lengths is None else _masked
+        return functools.partial(_on_copies, gpu=gpu)
+    attend: Launcher = _unmasked
     batch, q_len = call.q.shape[:2]
     size = MAX_BATCH
-    if attend is _masked:
+    if call.mask is not None or call.kv_lengths is not None:
+        attend = functools.partial(_masked, gpu=gpu)
         rows = q_len if call.mask is not None or call.causal else 1
         size = max(1, min(size, _mask_rows(call) // rows))
     elif gpu and batch <= size and single_query.accepts(call) and _flash_takes(call):
@@ -59,9 +61,9 @@ def _is_misaligned(x: Tensor) -> bool:
     return start % 16 != 0 or any(size * stride % 16 for stride in strides)
 
 
-def _on_copies(call: Call) -> Tensor:
+def _on_copies(call: Call, gpu: Gpu | None) -> Tensor:
     q, k, v = (x.clone(memory_format=torch.contiguous_format) for x in call[:3])
-    return prepare(call := call._replace(q=q, k=k, v=v))(call)
+    return prepare(call := call._replace(q=q, k=k, v=v), gpu)(call)
 
 
 def _zeros(call: Call) -> Tensor:
@@ -72,14 +74,13 @@ def _zeros(call: Call) -> Tensor:
 
 def _mask_rows(call: Call) -> int:
     """How many rows of a mask one call of torch may get."""
-    return MAX_MASK_ELEMENTS // (call.k.shape[1] + _BIAS_ALIGNMENT)
+    return MAX_MASK_ELEMENTS // (call.k.shape[1] + ALIGNMENT)
 
 
 def _is_short(call: Call) -> bool:
     """Whether cuDNN's faster kernels would gain less than the host loses on the way to them."""
     q, k = call[:2]
-    has_few_keys = k.numel() < single_query.MIN_KEY_ELEMENTS
-    return has_few_keys and q.numel() * k.shape[1] <= MAX_SHORT_MULTIPLY_ADDS
+    return k.numel() < _SHORT_KEY_ELEMENTS and q.numel() * k.shape[1] <= MAX_SHORT_MULTIPLY_ADDS
 
 
 def _flash_takes(call: Call) -> bool:
@@ -133,23 +134,19 @@ def _unmasked(call: Call) -> Tensor:
     return _attend(call, call.q, call.k, call.v, None, call.causal).contiguous()
 
 
-def _masked(call: Call) -> Tensor:
+def _masked(call: Call, gpu: Gpu | None) -> Tensor:
     q, k, v, mask, kv_lengths = call[:5]
     if kv_lengths is not None:
         mask = torch.arange(k.shape[1], device=q.device) < kv_lengths[:, None, None]
         # A cache may hold anything past its length, and a weight of zero does not cancel NaN.
-        k, v = (x.where(mask[:, 0, :, None, None], 0) for x in (k, v))
+        k, v = (keep_rows(x, mask[:, 0, :, None, None], gpu) for x in (k, v))
     assert mask is not None
     if call.causal:
         mask = mask.expand(-1, q.shape[1], -1)
 
     def attend_rows(q: Tensor, visible: Tensor, first_row: int) -> Tensor:
-        if call.causal:
-            visible = visible.tril(first_row)
-        # Back ends disagree on empty rows, so they see none: these attend evenly, then are zeroed.
-        sees = visible.any(-1)[:, :, None, None]
-        visible = (visible | ~sees[..., 0]).contiguous()[:, None]
-        return _attend(call, q.where(sees, 0), k, v, visible, False).where(sees, 0)
+        q, bias, sees = mask_bias(q, visible, first_row if call.causal else None, gpu)
+        return keep_rows(_attend(call, q, k, v, bias, False), sees, gpu)
 
     if mask.shape[1] <= (rows := _mask_rows(call)):
         return attend_rows(q, mask, 0).contiguous()
@@ -159,22 +156,21 @@ def _masked(call: Call) -> Tensor:
 
 
 def _attend(
-    call: Call, q: Tensor, k: Tensor, v: Tensor, visible: Tensor | None, causal: bool
+    call: Call, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, causal: bool
 ) -> Tensor:
     scale, p, grouped = call.scale, call.dropout_p, q.shape[2] != k.shape[2]
     if scale is not None and scale <= 0:
         q, scale = q * scale, 1.0  # Fused back ends scale after masking: -inf would turn to +inf.
     q, k, v = q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)
-    arguments = q, k, v, visible, p, causal
+    arguments = q, k, v, bias, p, causal
     with torch._C._DisableAutocast():  # The result has q's dtype on every route.
         if transforms_active():  # vmap has no rule for asking which back end torch would choose.
-            bias = None if visible is None else q.new_zeros(()).where(visible, -math.inf)
             plain = torch._scaled_dot_product_attention_math
             out = plain(q, k, v, bias, p, causal, scale=scale, enable_gqa=grouped)[0]
             return out.transpose(1, 2)
         if q.is_cuda:
             choice = torch._fused_sdp_choice(*arguments, scale=scale, enable_gqa=grouped)
-            is_safe = choice == _CUDNN and _cudnn_is_safe(call, q.shape[2], visible is not None)
+            is_safe = choice == _CUDNN and _cudnn_is_safe(call, q.shape[2], bias is not None)
             if choice != _FLASH and not is_safe:
                 return _without_cudnn(*arguments, scale, call.needs_grad).transpose(1, 2)
         out = scaled_dot_product_attention(*arguments, scale=scale, enable_gqa=grouped)
@@ -200,25 +196,22 @@ def _without_cudnn(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    visible: Tensor | None,
+    bias: Tensor | None,
     p: float,
     causal: bool,
     scale: float | None,
     needs_grad: bool,
 ) -> Tensor:
     _, heads, q_len, dim = q.shape
-    group, kv_len = heads // k.shape[1], k.shape[2]
-    if dim % 8 == 0 and can_use_flash_attention(SDPAParams(q, k, v, visible, p, causal, group > 1)):
+    group = heads // k.shape[1]
+    if dim % 8 == 0 and can_use_flash_attention(SDPAParams(q, k, v, bias, p, causal, group > 1)):
         return torch._scaled_dot_product_flash_attention(q, k, v, p, causal, scale=scale)[0]
     # The memory-efficient back end does not know grouped heads, and misreads expanded ones
     # (pytorch/pytorch#191937).
     if group > 1:
         k, v = (x.repeat_interleave(group, dim=1) for x in (k, v))
     q, k, v = (x.contiguous() if 0 in x.stride() else x for x in (q, k, v))
-    bias = None
-    if visible is not None:
-        padded = q.new_zeros(*visible.shape[:3], kv_len + -kv_len % _BIAS_ALIGNMENT)
-        bias = padded[..., :kv_len].masked_fill_(~visible, -math.inf).expand(-1, heads, q_len, -1)
+    bias = None if bias is None else bias.expand(-1, heads, q_len, -1)
     if can_use_efficient_attention(SDPAParams(q, k, v, bias, p, causal, False)):
         efficient = torch._scaled_dot_product_efficient_attention
         return efficient(q, k, v, bias, needs_grad, p, causal, scale=scale)[0]
