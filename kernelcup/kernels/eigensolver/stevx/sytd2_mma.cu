@@ -12,8 +12,8 @@
 #include "../sytrd/f32_frame.cuh"
 #include "../sytrd/householder.cuh"
 #include "../sytrd/scale.cuh"
+#include "../tensor_sum.cuh"
 #include "hints.cuh"
-#include "quick_sum.cuh"
 
 #ifndef FRAME
 #define FRAME 192
@@ -115,7 +115,7 @@ struct Square {
       const float2 pair = reinterpret_cast<const float2*>(s.row_tails)[32 * i + lane];
       square = fmaf(pair.x, pair.x, fmaf(pair.y, pair.y, square));
     }
-    square = quick_sum(square);
+    square = tensor_sum<true>(square);
     // This τ is less exact than householder.cuh's, but need not wait for the other reciprocal.
     const float alpha = s.alpha, whole = fmaf(alpha, alpha, square), inverse = approx_rsqrt(whole);
     const float beta = copysignf(whole * inverse, -alpha);
@@ -172,7 +172,7 @@ struct Square {
     for (int i = 2 * TOP; i < 2 * ROWS; ++i)
       pairs[i / 2 * 64 + i % 2 * 8] =
           make_float2(held[i / 2][STAGE][i % 2 * 2], held[i / 2][STAGE][i % 2 * 2 + 1]);
-    (&s.tail_a_tail[0].x)[warp] = quick_sum(shares[0] + shares[1]);
+    (&s.tail_a_tail[0].x)[warp] = tensor_sum<true>(shares[0] + shares[1]);
   }
 
   DEVICE void finish_column(int k, const Reflector& h) {

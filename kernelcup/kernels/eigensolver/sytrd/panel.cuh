@@ -5,6 +5,7 @@
 // handles four tile rows at a time. An mma leaves each of their results in all four lanes of a
 // quad, so lane (g, t) takes rows g and g + 8 of tile row t.
 #pragma once
+#include "../tensor_sum.cuh"
 #include "hints.cuh"
 #include "householder.cuh"
 #include "packed.cuh"
@@ -72,21 +73,6 @@ DEVICE float2 pending_scalars(const Tile& a, const uint32_t (&b)[4]) {
 // A lane's row for an ldmatrix of those `a` and `b`, in halves.
 DEVICE int left_coefficients(int lane) { return lane / 8 % 2 * 32 + 16 + lane / 16 * 8; }
 DEVICE int right_coefficients(int lane) { return lane % 2 * 32 + lane / 8 * 8; }
-
-// Sums over the warp in two tensor-core products, which take half as long as five shuffles and
-// don't queue behind shared memory. Each term goes in as two tf32 parts.
-DEVICE float tensor_sum(float value) {
-  constexpr uint32_t ONE = 0x3f800000u;
-  const uint32_t ones[4] = {ONE, ONE, ONE, ONE};
-#pragma unroll
-  for (int round = 0; round < 2; ++round) {
-    const uint32_t high = __float_as_uint(value) & 0xffffe000u;
-    float sums[4] = {};
-    mma_tf32(sums, ones, high, __float_as_uint(value - __uint_as_float(high)));
-    value = round ? sums[0] : sums[0] + sums[1];
-  }
-  return value;
-}
 
 // The back-transform reads reflector k only from this column on.
 DEVICE int first_column_read(int k) { return k & -128; }
