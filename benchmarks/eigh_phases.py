@@ -18,7 +18,8 @@ from kernelcup.kernels.eigensolver.sytrd import f16, f32
 from kernelcup.kernels.eigensolver.two_stage import sy2sb
 from reference import generate_input
 
-RANKED = ["40x176", "40x352", "640x512", "60x1024", "8x2048", "1x4096"]
+# Smaller orders have solvers of their own, without these phases.
+RANKED = ["40x352", "640x512", "60x1024", "8x2048", "1x4096"]
 
 # Reports a call under a name, given its least bytes for each element and its flops over n³.
 Phase = Callable[[str, Callable[[], Any], float, float], Any]
