@@ -13,10 +13,11 @@ from tests.kernels.reach import compile_reached, reached
 from tests.problem_files import ROOT, ProblemFiles
 
 SDPA, MXFP8, MOE = map(ProblemFiles, ("sdpa", "mxfp8_gemm", "moe_align"))
+TARGETS = ["sm_80", "sm_89", "sm_100", "sm_120"]
 on_the_cpu = pytest.mark.skipif(torch.cuda.is_available(), reason="set KERNELCUP_TARGET instead")
 
 
-@pytest.fixture(params=["sm_80", "sm_89", "sm_100", "sm_120"])
+@pytest.fixture(params=TARGETS)
 def target(request):
     with emulated(gpu=(gpu := target_gpu(request.param))):
         yield gpu
@@ -108,9 +109,10 @@ def run_sdpa(q, k, v, mask, kv_lengths, causal):
     return sdpa(q, k, v, mask=mask, kv_lengths=kv_lengths, causal=causal)
 
 
-def test_the_triton_kernels_fit_the_smallest_shared_memory(monkeypatch):
+@pytest.mark.parametrize("name", TARGETS)
+def test_the_triton_kernels_compile_for_the_real_card_and_fit_it(monkeypatch, name):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    command = [sys.executable, "-m", "tests.kernels.triton_shared_memory", "sm_89"]
+    command = [sys.executable, "-m", "tests.kernels.triton_shared_memory", name]
     sizes = list(map(int, subprocess.check_output(command, cwd=ROOT).split()))
     assert len(sizes) == 8
-    assert max(sizes) <= arch.SM89.shared_per_block
+    assert max(sizes) <= arch.ARCHS[name].shared_per_block
