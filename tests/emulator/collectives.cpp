@@ -91,16 +91,6 @@ void mma_f16_k8(Thread* lanes, unsigned mask) { mma<F16, 8>(lanes, mask); }
 void mma_bf16(Thread* lanes, unsigned mask) { mma<BF16, 16>(lanes, mask); }
 void mma_tf32(Thread* lanes, unsigned mask) { mma<TF32, 8>(lanes, mask); }
 
-void mma_f16_half(Thread* lanes, unsigned mask) {
-  need_whole_warp(mask);
-  float product[16][8];
-  multiply<F16, 16>(lanes, product);
-  for (int lane = 0; lane < 32; ++lane) {
-    const __m128 before = _mm_cvtph_ps(_mm_loadu_si64(lanes[lane].in + 6));
-    _mm_storeu_si64(lanes[lane].out, _mm_cvtps_ph(before + fragment_of(product, lane), 0));
-  }
-}
-
 void load_matrices(Thread* lanes, unsigned mask) {
   need_whole_warp(mask);
   const bool transposed = lanes[0].in[3];

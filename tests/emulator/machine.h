@@ -38,7 +38,7 @@ void meet(unsigned mask, Collective operation);
 void shuffle(Thread*, unsigned), ballot(Thread*, unsigned), match_any(Thread*, unsigned);
 void reduce(Thread*, unsigned), sync_warp(Thread*, unsigned), transpose(Thread*, unsigned);
 void mma_f16(Thread*, unsigned), mma_f16_k8(Thread*, unsigned), mma_bf16(Thread*, unsigned);
-void mma_tf32(Thread*, unsigned), mma_f16_half(Thread*, unsigned);
+void mma_tf32(Thread*, unsigned);
 void load_matrices(Thread*, unsigned), store_matrices(Thread*, unsigned);
 enum Reduction { SUM, MIN_SIGNED, MAX_SIGNED, MIN_UNSIGNED, MAX_UNSIGNED, AND, OR, XOR };
 

@@ -7,7 +7,7 @@
 #include "mma_f64.cuh"
 #include "warp.cuh"
 
-// a is [16][16] and b is [8][16], both k-major; out is six [16][8] products.
+// a is [16][16] and b is [8][16], both k-major; out is five [16][8] products.
 extern "C" __global__ void products(const float* a, const float* b, float* out) {
   const int g = threadIdx.x / 4, t = threadIdx.x % 4;
   uint32_t ah[4], ab[4], at[4], bh[2], bb[2], bt[2];
@@ -15,25 +15,22 @@ extern "C" __global__ void products(const float* a, const float* b, float* out) 
     const float* row = a + (g + i % 2 * 8) * 16;
     ah[i] = pack_half2(row[i / 2 * 8 + 2 * t], row[i / 2 * 8 + 2 * t + 1]);
     ab[i] = pack_bfloat2(row[i / 2 * 8 + 2 * t], row[i / 2 * 8 + 2 * t + 1]);
-    at[i] = float_to_tf32(row[i / 2 * 4 + t]);
+    at[i] = __float_as_uint(row[i / 2 * 4 + t]);
   }
   for (int i = 0; i < 2; ++i) {
     bh[i] = pack_half2(b[g * 16 + i * 8 + 2 * t], b[g * 16 + i * 8 + 2 * t + 1]);
     bb[i] = pack_bfloat2(b[g * 16 + i * 8 + 2 * t], b[g * 16 + i * 8 + 2 * t + 1]);
-    bt[i] = float_to_tf32(b[g * 16 + i * 4 + t]);
+    bt[i] = __float_as_uint(b[g * 16 + i * 4 + t]);
   }
-  float d[6][4] = {{1, 1, 1, 1}};
-  uint32_t halves[2] = {};
+  float d[5][4] = {{1, 1, 1, 1}};
   mma_f16(d[0], ah, bh[0], bh[1]);
   mma_f16_k8(d[1], {ah[0], ah[1]}, bh[0]);
   mma_bf16(d[2], ab, bb[0], bb[1]);
   mma_tf32(d[3], at, bt[0], bt[1]);
-  mma_f16_half(halves, ah, bh[0], bh[1]);
-  for (int i = 0; i < 4; ++i) d[4][i] = half_to_float(halves[i / 2] >> i % 2 * 16);
   double wide[4] = {};
   mma_f64(wide, a[g * 16 + t], a[(g + 8) * 16 + t], b[g * 16 + t]);
-  for (int i = 0; i < 4; ++i) d[5][i] = wide[i];
-  for (int kind = 0; kind < 6; ++kind)
+  for (int i = 0; i < 4; ++i) d[4][i] = wide[i];
+  for (int kind = 0; kind < 5; ++kind)
     for (int i = 0; i < 4; ++i) out[kind * 128 + (g + i / 2 * 8) * 8 + 2 * t + i % 2] = d[kind][i];
 }
 
@@ -78,10 +75,8 @@ extern "C" __global__ void arithmetic(const float* in, float* out) {
   const uint32_t a = pack_half2(x, y), b = pack_half2(y, z), c = pack_half2(z, x);
   const float results[] = {unpack_half2(fma_half2(a, b, c)).x,
                            unpack_half2(mul_half2(a, b)).y,
-                           unpack_half2(add_half2(a, b)).x,
-                           unpack_half2(sub_half2(a, b)).y,
                            half_to_float(float_to_half(x)),
-                           unpack_bfloat2(pack_bfloat2(x, y)).y,
+                           __uint_as_float(pack_bfloat2(x, y) & 0xffff0000u),
                            approx_rcp(x),
                            approx_rsqrt(fabsf(x)),
                            approx_sqrt(fabsf(x)),
@@ -89,7 +84,7 @@ extern "C" __global__ void arithmetic(const float* in, float* out) {
                            warp_sum(x),
                            warp_max<8>(x),
                            warp_min<4>(x)};
-  for (int i = 0; i < 13; ++i) out[32 * i + lane] = results[i];
+  for (int i = 0; i < 11; ++i) out[32 * i + lane] = results[i];
 }
 
 extern "C" __global__ void lanes(const int* in, int* out) {
@@ -116,13 +111,11 @@ extern "C" __global__ void copies(const float4* in, float4* out) {
   let_next_kernel_start();
   prefetch_l2(in + t);
   if (t == 0) {
-    prefetch_l2_bulk(in, 2048);
     mbarrier_init(&landed, 2);
     mbarrier_init_fence();
     fence_proxy_async();
-    mbarrier_expect_tx(&landed, 1024);
+    mbarrier_arrive_expect_tx(&landed, 1024);
     cp_async_bulk(stage + 64, in + 64, 1024, &landed);
-    mbarrier_arrive(&landed);
   }
   cp_async16(stage + t, in + t, t != 63);
   cp_async_commit();
@@ -136,9 +129,9 @@ extern "C" __global__ void copies(const float4* in, float4* out) {
   out[t] = stage[127 - t];
 }
 
-// Each block of a cluster sends its 32 float4 to the next in every way; out is [block][7][32].
+// Each block of a cluster sends its 32 float4 to the next in every way; out is [block][4][32].
 extern "C" __global__ void ring(const float4* in, float4* out) {
-  __shared__ float4 inbox[7][32];
+  __shared__ float4 inbox[4][32];
   __shared__ uint64_t landed;
   DYNAMIC_SHARED(shared);
   float4* own = reinterpret_cast<float4*>(shared);
@@ -146,26 +139,20 @@ extern "C" __global__ void ring(const float4* in, float4* out) {
   const float4 v = own[t] = in[blockIdx.x * 32 + t];
   if (t == 0) mbarrier_init(&landed, 2);
   mbarrier_init_fence();
-  fence_proxy_async();
   cluster_sync();
   if (t == 0) {
-    mbarrier_arrive_expect_tx(&landed, 3 * 512);
+    mbarrier_arrive_expect_tx(&landed, 2 * 512);
     mbarrier_arrive_peer(&landed, next);
-    cp_async_bulk_to_peer(inbox[0], next, own, 512, &landed);
   }
-  store_async(&inbox[1][t], next, v, &landed);
-  store_async(reinterpret_cast<float2*>(&inbox[2][t]), next, make_float2(v.x, v.y), &landed);
-  store_async(&inbox[2][t].z, next, v.z, &landed);
-  store_async(&inbox[2][t].w, next, v.w, &landed);
-  store_peer(&inbox[3][t], next, v);
-  store_peer(reinterpret_cast<float2*>(&inbox[4][t]), next, make_float2(v.x, v.y));
-  store_peer(&inbox[4][t].z, next, v.z);
-  store_peer(&inbox[4][t].w, next, v.w);
-  *peer_pointer(&inbox[5][t], next) = v;
-  inbox[6][t] = *peer_pointer(own + t, (cluster_rank() + cluster_size() - 1) % cluster_size());
+  store_async(&inbox[0][t], next, v, &landed);
+  store_async(reinterpret_cast<float2*>(&inbox[1][t]), next, make_float2(v.x, v.y), &landed);
+  store_async(&inbox[1][t].z, next, v.z, &landed);
+  store_async(&inbox[1][t].w, next, v.w, &landed);
+  *peer_pointer(&inbox[2][t], next) = v;
+  inbox[3][t] = *peer_pointer(own + t, (cluster_rank() + cluster_size() - 1) % cluster_size());
   mbarrier_wait(&landed, 0);
   cluster_sync();
-  for (int way = 0; way < 7; ++way) out[(blockIdx.x * 7 + way) * 32 + t] = inbox[way][t];
+  for (int way = 0; way < 4; ++way) out[(blockIdx.x * 4 + way) * 32 + t] = inbox[way][t];
   cluster_arrive_relaxed();
   cluster_wait();
 }

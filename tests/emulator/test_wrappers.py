@@ -23,10 +23,10 @@ def randn(kernel_device):
 
 def test_tensor_core_products(randn):
     a, b = (4 * randn(16, 16)).round(), (2 * randn(8, 16)).round()
-    out = a.new_empty(6, 16, 8)
+    out = a.new_empty(5, 16, 8)
     probe("products").launch(1, 32, a, b, out)
     full, short, shortest = (a[:, :k] @ b[:, :k].T for k in (16, 8, 4))
-    assert torch.equal(out, torch.stack([full + 1, short, full, short, full, shortest]))
+    assert torch.equal(out, torch.stack([full + 1, short, full, short, shortest]))
 
 
 @pytest.mark.parametrize("sign", [1.0, -1.0])
@@ -46,17 +46,17 @@ def test_matrix_loads_stores_and_transposes(randn):
 
 def test_arithmetic(randn):
     values = randn(3, 32)
-    out = values.new_empty(13, 32)
+    out = values.new_empty(11, 32)
     probe("arithmetic").launch(1, 32, values, out)
     x, y, z = values.half().double()
-    halves = torch.stack([x * y + z, y * z, x + y, y - z, x]).half()
-    assert torch.equal(out[:5], halves.float())
-    assert torch.equal(out[5], values[1].bfloat16().float())
+    halves = torch.stack([x * y + z, y * z, x]).half()
+    assert torch.equal(out[:3], halves.float())
+    assert torch.equal(out[3], values[1].bfloat16().float())
     x = values[0]
-    assert_close(out[6:10], torch.stack([1 / x, x.abs().rsqrt(), x.abs().sqrt(), x.exp2()]))
-    assert_close(out[10], x.sum().expand(32))
-    assert torch.equal(out[11], x.view(4, 8).amax(1).repeat_interleave(8))
-    assert torch.equal(out[12], x.view(8, 4).amin(1).repeat_interleave(4))
+    assert_close(out[4:8], torch.stack([1 / x, x.abs().rsqrt(), x.abs().sqrt(), x.exp2()]))
+    assert_close(out[8], x.sum().expand(32))
+    assert torch.equal(out[9], x.view(4, 8).amax(1).repeat_interleave(8))
+    assert torch.equal(out[10], x.view(8, 4).amin(1).repeat_interleave(4))
 
 
 def test_lane_exchanges(randn):
@@ -96,7 +96,7 @@ def test_asynchronous_copies(randn):
 @pytest.mark.parametrize("cluster", [2, 16])
 def test_blocks_of_a_cluster_reach_each_other(randn, cluster):
     source = randn(3, cluster, 1, 128)
-    out = source.new_empty(3, cluster, 7, 128)
+    out = source.new_empty(3, cluster, 4, 128)
     assert probe("ring").resident_blocks(32, shared=512, cluster=cluster) >= cluster
     probe("ring").launch(3 * cluster, 32, source, out, shared=512, cluster=cluster)
     assert torch.equal(out, source.roll(1, dims=1).expand_as(out))
@@ -171,7 +171,7 @@ def test_a_green_context_launches_what_it_says_that_it_holds(green_context):
     shared, cluster = gpu.arch.shared_per_block // 2 + 1024, gpu.max_cluster
     assert cluster <= probe("ring").resident_blocks(32, shared=shared, cluster=cluster) <= 64
     source = torch.randn(3, cluster, 1, 128, device="cuda")
-    out = source.new_empty(3, cluster, 7, 128)
+    out = source.new_empty(3, cluster, 4, 128)
     probe("ring").launch(3 * cluster, 32, source, out, shared=shared, cluster=cluster)
     assert torch.equal(out, source.roll(1, dims=1).expand_as(out))
     assert jit.current_gpu() == gpu  # Loading a kernel has left the context current.

@@ -45,21 +45,6 @@ DEVICE T* peer_pointer(T* local, int rank) {
   return remote;
 }
 
-template <typename T>
-DEVICE void store_peer(T* local, int rank, T value) {
-  const Words<T> w{value};
-  const uint32_t target = peer_address(local, rank);
-  if constexpr (sizeof(T) == 4)
-    asm volatile("st.shared::cluster.b32 [%0], %1;" ::"r"(target), "r"(w.word[0]) : "memory");
-  else if constexpr (sizeof(T) == 8)
-    asm volatile("st.shared::cluster.b64 [%0], %1;" ::"r"(target), "l"(w.wide[0]) : "memory");
-  else
-    asm volatile("st.shared::cluster.v2.b64 [%0], {%1, %2};"
-                 :
-                 : "r"(target), "l"(w.wide[0]), "l"(w.wide[1])
-                 : "memory");
-}
-
 // Stores into the peer and counts sizeof(T) bytes on the peer's mbarrier.
 template <typename T>
 DEVICE void store_async(T* local, int rank, T value, uint64_t* barrier) {
@@ -82,18 +67,6 @@ DEVICE void store_async(T* local, int rank, T value, uint64_t* barrier) {
         :
         : "r"(target), "r"(counter), "r"(w.word[0]), "r"(w.word[1]), "r"(w.word[2]), "r"(w.word[3])
         : "memory");
-}
-
-// Copies `bytes` (a multiple of 16) of our shared memory to the peer, counting them on its
-// mbarrier. Those who wrote the source call fence_proxy_async() first.
-DEVICE void cp_async_bulk_to_peer(void* local, int rank, const void* source, uint32_t bytes,
-                                  uint64_t* barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-      :
-      : "r"(peer_address(local, rank)), "r"(shared_address(source)), "r"(bytes),
-        "r"(peer_address(barrier, rank))
-      : "memory");
 }
 
 // Only a signal, such as "this buffer is free": it publishes none of our writes to the peer.

@@ -50,18 +50,6 @@ DEVICE uint32_t mul_half2(uint32_t a, uint32_t b) {
   return d;
 }
 
-DEVICE uint32_t add_half2(uint32_t a, uint32_t b) {
-  uint32_t d;
-  asm("add.rn.f16x2 %0, %1, %2;" : "=r"(d) : "r"(a), "r"(b));
-  return d;
-}
-
-DEVICE uint32_t sub_half2(uint32_t a, uint32_t b) {
-  uint32_t d;
-  asm("sub.rn.f16x2 %0, %1, %2;" : "=r"(d) : "r"(a), "r"(b));
-  return d;
-}
-
 // The larger magnitudes. Like fmaxf, this drops NaN.
 DEVICE uint32_t max_abs_half2(uint32_t a, uint32_t b) {
   uint32_t d;
@@ -75,15 +63,4 @@ DEVICE uint32_t pack_bfloat2(float low, float high) {
   uint32_t pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   return pair;
-}
-
-DEVICE float2 unpack_bfloat2(uint32_t pair) {
-  return make_float2(__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u));
-}
-
-// The bits of the nearest tf32, ties away from zero. The tensor cores themselves truncate.
-DEVICE uint32_t float_to_tf32(float f) {
-  uint32_t bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(f));
-  return bits;
 }

@@ -26,10 +26,6 @@ DEVICE void mbarrier_init(uint64_t* barrier, uint32_t arrivals) {
 }
 DEVICE void mbarrier_init_fence() {}
 
-DEVICE void mbarrier_expect_tx(uint64_t* barrier, uint32_t bytes) {
-  emu::mbarrier_update(barrier, emu::here.cluster_rank, 0, bytes);
-}
-
 DEVICE void mbarrier_arrive_expect_tx(uint64_t* barrier, uint32_t bytes) {
   emu::mbarrier_update(barrier, emu::here.cluster_rank, 1, bytes);
 }
@@ -62,4 +58,3 @@ DEVICE void barrier_arrive(int id, int threads) {
 }
 
 DEVICE void prefetch_l2(const void*) {}
-DEVICE void prefetch_l2_bulk(const void*, uint32_t) {}

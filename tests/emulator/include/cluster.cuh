@@ -19,20 +19,8 @@ DEVICE T* peer_pointer(T* local, int rank) {
 }
 
 template <typename T>
-DEVICE void store_peer(T* local, int rank, T value) {
-  emu::check_shared(local, sizeof(T), sizeof(T));
-  *peer_pointer(local, rank) = value;
-}
-
-template <typename T>
 DEVICE void store_async(T* local, int rank, T value, uint64_t* barrier) {
   emu::copy_counted(local, rank, &value, sizeof(T), barrier);
-}
-
-DEVICE void cp_async_bulk_to_peer(void* local, int rank, const void* source, uint32_t bytes,
-                                  uint64_t* barrier) {
-  emu::check_shared(source, bytes, 16);
-  emu::copy_bulk(local, rank, source, bytes, barrier);
 }
 
 DEVICE void mbarrier_arrive_peer(uint64_t* barrier, int rank) {

@@ -19,8 +19,8 @@ DEVICE uint32_t e4m3_to_bfloat2(uint32_t four, int half) {
 }
 
 DEVICE uint32_t mul_bfloat2(uint32_t a, uint32_t b) {
-  const float2 x = unpack_bfloat2(a), y = unpack_bfloat2(b);
-  return pack_bfloat2(x.x * y.x, x.y * y.y);
+  return pack_bfloat2(__uint_as_float(a << 16) * __uint_as_float(b << 16),
+                      __uint_as_float(a & 0xffff0000u) * __uint_as_float(b & 0xffff0000u));
 }
 
 DEVICE uint4 load_once(const uint8_t* source) { return *reinterpret_cast<const uint4*>(source); }

@@ -35,8 +35,6 @@ DEVICE uint32_t fma_half2(uint32_t a, uint32_t b, uint32_t c) {
 }
 
 DEVICE uint32_t mul_half2(uint32_t a, uint32_t b) { return fma_half2(a, b, 0x80008000); }
-DEVICE uint32_t add_half2(uint32_t a, uint32_t b) { return fma_half2(a, 0x3c003c00, b); }
-DEVICE uint32_t sub_half2(uint32_t a, uint32_t b) { return add_half2(a, b ^ 0x80008000); }
 
 DEVICE uint32_t max_abs_half2(uint32_t a, uint32_t b) {
   const float2 x = unpack_half2(a), y = unpack_half2(b);
@@ -45,12 +43,4 @@ DEVICE uint32_t max_abs_half2(uint32_t a, uint32_t b) {
 
 DEVICE uint32_t pack_bfloat2(float low, float high) {
   return emu::to_bfloat(low) | emu::to_bfloat(high) << 16;
-}
-
-DEVICE float2 unpack_bfloat2(uint32_t pair) {
-  return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xffff0000u)};
-}
-
-DEVICE uint32_t float_to_tf32(float f) {
-  return (__float_as_uint(f) + (isfinite(f) ? 0x1000 : 0)) & ~0x1fffu;
 }

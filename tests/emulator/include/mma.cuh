@@ -32,10 +32,6 @@ DEVICE void mma_f16_k8(float (&d)[4], const uint32_t (&a)[2], uint32_t b) {
   emu::product(emu::mma_f16_k8, d, a, b, 0);
 }
 
-DEVICE void mma_f16_half(uint32_t (&d)[2], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-  emu::product(emu::mma_f16_half, d, a, b0, b1);
-}
-
 DEVICE void mma_bf16(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emu::product(emu::mma_bf16, d, a, b0, b1);
 }
