@@ -43,12 +43,6 @@ for name, source in MODULES.items():
     sys.modules[name] = types.ModuleType(name)
     exec(source, vars(sys.modules[name]))
 """
-RESERVES_L2 = """
-from cuda.bindings import driver
-limit = driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
-size = driver.cuDeviceGetAttribute(limit, 0)[1]
-assert not driver.cuCtxSetLimit(driver.CUlimit.CU_LIMIT_PERSISTING_L2_CACHE_SIZE, size)[0]
-"""
 
 
 def read(path: Path, **settings: float) -> Submission:
@@ -102,7 +96,7 @@ def moe() -> None:
 def neighbour() -> None:
     probe = Path(__file__).parent / "probe"
     plain = Submission.read(probe / "submission.py")
-    hog = Submission("hog.py", plain.source + RESERVES_L2)
+    hog = Submission.read(probe / "reserve.py")
     cases = ({"operation": "add", "n": 2048, "repeats": 4},)
     for name, rival in (("a plain file", plain), ("one that reserves L2", hog)):
         *plains, last = timed(load_problem(probe), [plain] * 3 + [rival], 40, cases=cases)

@@ -1,9 +1,11 @@
 """The judge's times beside triton.testing.do_bench's, from 4 µs to 100 ms. Needs a GPU.
 
 Run as `python -m benchmarks.timing`. The same operations run plainly, on a side stream, in a CUDA
-graph and in the sandbox, all in one run that alternates their calls.
+graph and in the sandbox, all in one run that alternates their calls. Other kinds of call then run
+alone, since more runners would slow the host.
 """
 
+import dataclasses
 import functools
 import importlib
 import statistics
@@ -15,66 +17,89 @@ from kernelcup.judge import Options, Sampling, Sandbox
 from kernelcup.judge.process import judge, show_only
 from kernelcup.problem import load_problem
 from kernelcup.result import Mode, Result
-from kernelcup.spec import Spec, format_spec
+from kernelcup.spec import Spec, format_spec, parse_spec
 from kernelcup.submission import Submission
 
 PROBE = Path(__file__).parent / "probe"
 OPTIONS = Options(mode=Mode.BENCHMARK, sampling=Sampling(budget_s=0.1, precision=0, min_calls=3))
 COLUMNS = {
-    "plain": ("submission.py", Sandbox.OFF),
-    "stream": ("side_stream.py", Sandbox.OFF),
-    "graph": ("graph.py", Sandbox.OFF),
-    "sandbox": ("submission.py", Sandbox.REQUIRED),
-    "late": ("late.py", Sandbox.OFF),
-    "waiting": ("waiting.py", Sandbox.OFF),
+    "plain": ("submission", Sandbox.OFF),
+    "stream": ("side_stream", Sandbox.OFF),
+    "graph": ("graph", Sandbox.OFF),
+    "sandbox": ("submission", Sandbox.REQUIRED),
+}
+ALONE = {
+    "submission": [f"operation: add; n: 64; repeats: {count}" for count in (3, 15, 30, 100)],
+    "late": ["operation: add; n: 64", "operation: matmul; n: 7168"],
+    "waiting": ["operation: add; n: 64", *(f"operation: matmul; n: {n}" for n in (2048, 7168))],
+    "midway": ["operation: add; n: 1024", "operation: matmul; n: 4096"],
+    "chain": ["operation: add; n: 64", "operation: matmul; n: 1024", "operation: add; n: 4096"],
+    # Last, since do_bench makes the reservation in this process.
+    "reserve": ["operation: add; n: 2048"],
 }
 
 
-def judged() -> dict[str, Result]:
-    files = [Submission.read(PROBE / name) for name, _ in COLUMNS.values()]
-    sandboxes = [sandbox for _, sandbox in COLUMNS.values()]
-    results = judge(load_problem(PROBE), files, OPTIONS, sandboxes=sandboxes)
+def judged(files: list[tuple[str, Sandbox]], options: Options) -> list[Result]:
+    submissions = [Submission.read(PROBE / f"{name}.py") for name, _ in files]
+    sandboxes = [sandbox for _, sandbox in files]
+    results = judge(load_problem(PROBE), submissions, options, sandboxes=sandboxes)
     for result in results:
         if not result.passed or result.warnings:
             print(result.file, result.status, result.message, *result.warnings, sep="\n  ")
-    return dict(zip(COLUMNS, results, strict=True))
+    return results
 
 
-def do_bench_us(spec: Spec, file: str = "submission") -> float:
+def do_bench_us(spec: Spec, file: str, bursts: int) -> list[float]:
     import torch
     from triton.testing import do_bench
 
     custom_kernel = importlib.import_module(f"benchmarks.probe.{file}").custom_kernel
     a, b = torch.randn(2, spec["n"], spec["n"], device="cuda", dtype=torch.bfloat16)
     call = functools.partial(custom_kernel, (spec["operation"], a, b, spec.get("repeats", 1)))
-    bursts = []
-    for _ in range(1 if "repeats" in spec else 5):
+    times = []
+    for _ in range(bursts):
         # Short bursts: 100 ms of matmuls back to back meets the power cap, and single calls do not.
         time.sleep(0.05)
-        bursts.append(do_bench(call, warmup=1, rep=10))
-    return 1e3 * statistics.median(bursts)
+        times.append(1e3 * do_bench(call, warmup=1, rep=10))
+    return times
 
 
-def main() -> None:
-    show_only("cuda")
-    results = judged()
-    print(f"{results['plain'].device.name}; means in µs")
-    print(f"{'':40}" + "".join(f"{heading:>9}" for heading in ("do_bench", *COLUMNS, "slack")))
+def marked(time_s: float, expected_us: float) -> str:
+    agrees = abs(1e6 * time_s - expected_us) <= max(1.5, 0.03 * expected_us)
+    return f"{1e6 * time_s:9.1f}{' ' if agrees else '*'}"
+
+
+def together() -> None:
+    results = dict(zip(COLUMNS, judged(list(COLUMNS.values()), OPTIONS), strict=True))
+    print(f"{results['plain'].device.name}; means in µs; * is over 3% and 1.5 µs from do_bench")
+    print(f"{'':49}" + "".join(f"{heading:>9} " for heading in ("do_bench", *COLUMNS, "slack")))
     for cases in zip(*(result.timed_cases for result in results.values()), strict=True):
-        row = [do_bench_us(cases[0].spec), *(1e6 * case.estimate.value for case in cases)]
-        row.append(1e6 * (cases[0].slack_s or 0))
-        print(f"{format_spec(cases[0].spec):40}" + "".join(f"{value:9.1f}" for value in row))
-    for case in results["waiting"].timed_cases[:1]:
-        print(f"do_bench gives the first waiting call {do_bench_us(case.spec, 'waiting'):.1f}")
+        spec, slack_us = cases[0].spec, 1e6 * (cases[0].slack_s or 0)
+        expected = statistics.median(do_bench_us(spec, "submission", 1 if "repeats" in spec else 5))
+        times = "".join(marked(case.estimate.value, expected) for case in cases)
+        print(f"{format_spec(spec):49}{expected:9.1f} {times}{slack_us:9.1f}")
 
-    def on_the_gpu(column: str) -> stats.Estimate:
-        """Cases with repeats are left out: one times the core that a runner happens to be on."""
-        times = [c.estimate for c in results[column].timed_cases if "repeats" not in c.spec]
-        return stats.score(times, "geom")
+    def score(column: str) -> stats.Estimate:
+        return stats.score([case.estimate for case in results[column].timed_cases], "geom")
 
-    change = stats.ratio(on_the_gpu("sandbox"), on_the_gpu("plain"))
+    change = stats.ratio(score("sandbox"), score("plain"))
     print(f"the sandbox changes times by {change.value - 1:+.2%} ± {change.relative_margin:.2%}")
 
 
+def alone() -> None:
+    print(f"{'':49}{'do_bench':>9} {'judge':>9}   do_bench's bursts")
+    for file, cases in ALONE.items():
+        specs, sampling = tuple(map(parse_spec, cases)), Sampling(budget_s=0.5, precision=0)
+        options = dataclasses.replace(OPTIONS, cases=specs, sampling=sampling)
+        for case in judged([(file, Sandbox.OFF)], options)[0].timed_cases:
+            bursts = do_bench_us(case.spec, file, 7)
+            expected = statistics.median(bursts)
+            row = f"{file:11}{format_spec(case.spec):38}{expected:9.1f} "
+            row += marked(case.estimate.value, expected)
+            print(f"{row}  {min(bursts):.1f} to {max(bursts):.1f}")
+
+
 if __name__ == "__main__":
-    main()
+    show_only("cuda")
+    together()
+    alone()

@@ -20,7 +20,6 @@ benchmarks:
   - {operation: matmul, n: 7168}
   - {operation: add, n: 8192, repeats: 75}
   - {operation: add, n: 8192, repeats: 750}
-  - {operation: add, n: 64, repeats: 100}  # bound by the host
 
 cpu:
   benchmarks:

@@ -14,7 +14,7 @@ from kernelcup import stats
 from kernelcup.judge.contestant import Call, Contestant
 from kernelcup.judge.instruments import Instruments
 from kernelcup.judge.samples import Sample
-from kernelcup.judge.stopwatch import PATIENCE_S, Reading
+from kernelcup.judge.stopwatch import PATIENCE_S, TAIL_S, Reading
 from kernelcup.runner.signals import Turn
 
 _EMPTY_CALLS = {"cuda": 64, "cpu": 8}
@@ -31,6 +31,8 @@ _COLLECTING_S, _PER_TENSOR_S = 1e-3, 50e-6
 _COLLECTING_BYTES_PER_S = {"cuda": 200e9, "cpu": 1e9}
 # For a host to queue a call in advance, beyond the time that the call then takes on the GPU.
 _QUEUEING_S = 1e-3
+# After a wait, a host takes longer over a call than in do_bench's loop: 7 to 45 µs on three hosts.
+_COLD_HOST_S = 20e-6
 # The portable timer lets writing and collecting take so many times as long as they should.
 _LEEWAY = 1.5
 
@@ -90,8 +92,10 @@ class GpuCalibration:
     offset_error_s = 0.3e-6
     """By so much two runners of one file differ on an H100, however many calls they make."""
 
-    def __init__(self, contestant: Contestant, empty_launch_s: float) -> None:
-        self._floor_s = empty_launch_s
+    def __init__(self, contestant: Contestant, instruments: Instruments) -> None:
+        self._floor_s = instruments.empty_launch_s
+        self.head_start_s = instruments.flush_s + _COLD_HOST_S
+        """The host's time that is hidden, as it is behind do_bench's flush."""
 
         def rehearse(turn: Turn, calls: int, cycles: int = 0) -> list[Reading]:
             return [contestant.rehearse(turn, cycles).reading for _ in range(2 + calls)][2:]
@@ -110,8 +114,9 @@ class GpuCalibration:
             self._empty = self._typical_turn(rehearse(Turn.QUEUED, _EMPTY_CALLS["cuda"]))
 
     @property
-    def switch_s(self) -> float:
-        return self._empty.value / 2
+    def live_delay_s(self) -> float:
+        """From READY, until only the head start is left of the switch to the runner."""
+        return max(TAIL_S + self._empty.value / 2 - self.head_start_s, 0)
 
     def sample(self, call: Call) -> Sample:
         reading = call.reading

@@ -95,6 +95,9 @@ class Contestant:
         while self._attached:
             memory.detach(self._attached.pop())
 
+    def delay_live_calls(self, seconds: float) -> None:
+        self._ask("delay_live_calls", seconds)
+
     def load(self) -> None:
         stage = self.remote.stage
         hide, through = self._options.hide_kernels, self._options.call_through
@@ -121,7 +124,7 @@ class Contestant:
         if primer:
             self._make_room("input", primer[1].sizes)
             primer[1].write(self._shared["input"], self._copy)
-        if turn is not Turn.HOST and packed[1].sizes["cpu"]:
+        if turn in (Turn.QUEUED, Turn.SHORT) and packed[1].sizes["cpu"]:
             turn = Turn.LIVE  # A queued call would read these before they are written.
         return self._call("call", turn, packed, primer and primer[0], rest_s)
 

@@ -14,10 +14,21 @@ def flush_bytes() -> int:
 
 
 class Instruments:
-    """Through torch alone, on the default stream."""
+    """Through torch alone, on the default stream. Times are measured when first asked for, and so
+    not while the runners create their contexts."""
 
     def __init__(self) -> None:
-        self.empty_launch_s = self._event_time_s(lambda: torch.cuda._sleep(0))
+        torch.cuda._sleep(0)  # Torch creates its own context with the first kernel.
+
+    @functools.cached_property
+    def empty_launch_s(self) -> float:
+        return self._event_time_s(lambda: torch.cuda._sleep(0))
+
+    @functools.cached_property
+    def flush_s(self) -> float:
+        seconds = self._event_time_s(torch.empty(flush_bytes() // 4, device="cuda").zero_)
+        torch.cuda.empty_cache()
+        return seconds
 
     @functools.cached_property
     def _flushed(self) -> torch.Tensor:

@@ -135,7 +135,8 @@ class Run:
                 if self._timer is Timer.PORTABLE:
                     card.calibration = PortableCalibration(card.contestant, self._instruments)
                 elif self._instruments:
-                    calibration = GpuCalibration(card.contestant, self._instruments.empty_launch_s)
+                    calibration = GpuCalibration(card.contestant, self._instruments)
+                    card.contestant.delay_live_calls(calibration.live_delay_s)
                     card.calibration = calibration
                     card.warnings += [] if calibration.has_short_turns else [_NO_TURNS]
                 else:

@@ -21,7 +21,7 @@ from kernelcup.runner.signals import Signals, Step, Turn
 PATIENCE_S = 0.025
 # The judge keeps the GPU this long after READY. It measures the SM's clock then, and the runner's
 # stream gets past its wait, so that a runner gains nothing by leaving the wait out.
-_TAIL_S = 50e-6
+TAIL_S = 50e-6
 _WRITING_LIMIT_S = 10.0
 _HOLDING_LIMIT_S = 0.05
 
@@ -97,7 +97,7 @@ class GpuStopwatch:
         turn: Turn,
     ) -> Reading:
         signals, writer, collector = self._signals, self._watcher.writer, self._watcher.collector
-        queueing_s = 0.0 if turn is Turn.LIVE else self._wait_until_queued(call)
+        queueing_s = 0.0 if turn.is_live else self._wait_until_queued(call)
 
         def take_the_gpu_back() -> None:
             signals.counters[Step.DONE] = call
@@ -106,7 +106,7 @@ class GpuStopwatch:
         # next for a time slice, so nothing may be left to queue before the watch can end.
         ready = signals.addresses[Step.READY], call
         with writer:
-            writing = writer.watch(_WRITING_LIMIT_S, _TAIL_S, counter=ready)
+            writing = writer.watch(_WRITING_LIMIT_S, TAIL_S, counter=ready)
             try:
                 writer.wait_for(writing)
                 write_input()

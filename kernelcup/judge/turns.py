@@ -8,11 +8,11 @@ from kernelcup.judge.calibration import GpuCalibration
 from kernelcup.judge.contestant import Call, Contestant, Packed
 from kernelcup.runner.signals import Turn
 
-_QUEUED_PROBES, _SHORT_PROBES = 4, 8
+_PROBES, _SHORT_PROBES = 4, 8
 # Within the GPU's time slice, which is about 2 ms.
 _SHORT_BELOW_S = 1e-3
-# More than DONE costs. A SHORT turn that saves more has left work out, such as a copy at its end.
-_MOST_SAVED_S = 25e-6
+# More than DONE costs. A turn that saves more has left work out, such as a copy at its end.
+_MOST_SAVED_S = {Turn.SHORT: 25e-6, Turn.SHORT_LIVE: 50e-6}
 
 
 def choose_turn(contestant: Contestant, calibration: GpuCalibration, primer: Packed) -> Turn:
@@ -22,17 +22,19 @@ def choose_turn(contestant: Contestant, calibration: GpuCalibration, primer: Pac
     def least_s(calls: list[Call]) -> float:
         return min(calibration.sample(call).time_s for call in calls)
 
-    queued = probe(Turn.QUEUED, _QUEUED_PROBES)
-    host_s = min(call.reading.queueing_s for call in queued)
-    gpu_s = least_s(queued)
+    turn, short = Turn.QUEUED, Turn.SHORT
+    calls = probe(turn, _PROBES)
+    host_s = min(call.reading.queueing_s for call in calls)
     # A host that cannot stay ahead of the GPU is part of the call's time, as under do_bench.
-    if host_s > gpu_s + calibration.switch_s:
-        return Turn.LIVE
-    if gpu_s > _SHORT_BELOW_S or not calibration.has_short_turns:
-        return Turn.QUEUED
+    if host_s > least_s(calls) + calibration.head_start_s or calls[0].input_bytes["cpu"]:
+        turn, short = Turn.LIVE, Turn.SHORT_LIVE
+        calls = probe(turn, _PROBES)
+    time_s = least_s(calls)
+    if time_s > _SHORT_BELOW_S or not calibration.has_short_turns:
+        return turn
     for _ in range(2):  # Any call is interrupted once in a while.
-        short = probe(Turn.SHORT, _SHORT_PROBES)
-        is_whole = least_s(short) > 0.97 * gpu_s - _MOST_SAVED_S
-        if is_whole and not any(call.reading.interrupted_s for call in short):
-            return Turn.SHORT
-    return Turn.QUEUED
+        calls = probe(short, _SHORT_PROBES)
+        is_whole = least_s(calls) > 0.97 * time_s - _MOST_SAVED_S[short]
+        if is_whole and not any(call.reading.interrupted_s for call in calls):
+            return short
+    return turn

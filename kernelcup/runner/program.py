@@ -10,6 +10,7 @@ import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from time import perf_counter  # Bound now, since a submission may replace it in the module.
 from typing import Any
 
 import torch
@@ -43,6 +44,7 @@ class Runner:
         self._signals: Signals | None = None
         self._number = 0
         self._turn: Turn | None = None
+        self._delay_s = 0.0
         self._handover: Handover | None = None
         self.begin_case(exports=False)
         self._last_call: Any = None
@@ -74,6 +76,10 @@ class Runner:
 
     def attach_handle(self, role: str, handle: bytes, size: int) -> Reply:
         self._buffers[role]["cuda"] = portable_memory.attach(handle, size)
+        return {}
+
+    def delay_live_calls(self, seconds: float) -> Reply:
+        self._delay_s = seconds
         return {}
 
     def load(self, path: Path, hide_library: bool, snapshot: Path | None, through: str) -> Reply:
@@ -191,17 +197,21 @@ class Runner:
             if self._portable and self._device_type == "cuda":
                 torch.cuda._sleep(0)  # As in a live turn, below.
             return
+        is_live = self._turn and self._turn.is_live
         self._signals.queue_wait(Step.READY, self._number)
-        if self._turn is Turn.LIVE:
-            # This kernel starts the context switch at READY. During the switch the host queues the
+        if is_live:
+            # This kernel starts the context switch at READY. Late in the switch the host queues the
             # call's first launches, as it does behind do_bench's flush.
             torch.cuda._sleep(0)
         streams.fork()
         self.reply({})
-        if self._turn is not Turn.LIVE:
+        if not is_live:
             return
         counters, ready, number = self._signals.counters, int(Step.READY), self._number
         while counters[ready] != number:
+            pass
+        start = perf_counter() + self._delay_s
+        while perf_counter() < start:
             pass
 
     def _end_turn(self) -> None:
@@ -211,7 +221,9 @@ class Runner:
             self._channel.send(b"")
         if not self._signals:
             return
-        if turn is Turn.LIVE or turn is Turn.QUEUED:
+        if turn is Turn.SHORT_LIVE:
+            self._signals.counters[Step.DONE] = self._number
+        elif turn is Turn.LIVE or turn is Turn.QUEUED:
             streams.join()
             self._signals.queue_set(Step.DONE, self._number)
         self._signals.counters[Step.QUEUED] = self._number

@@ -21,12 +21,19 @@ class Turn(enum.Enum):
     HOST = enum.auto()
     """By messages between the hosts: on the CPU, and for calls that are not timed."""
     LIVE = enum.auto()
-    """The call begins at READY, so its host time counts. DONE follows its kernels."""
+    """The call begins after READY, so its host time counts. DONE follows its kernels."""
+    SHORT_LIVE = enum.auto()
+    """Live too, but the host says DONE as the call returns, which spares it the driver's calls.
+    Kernels that are still due must end within the time slice."""
     QUEUED = enum.auto()
     """Its kernels are queued behind READY in advance. DONE follows them."""
     SHORT = enum.auto()
     """Queued too, but without DONE, which takes microseconds. The judge is already waiting for
     the GPU, so the kernels must end within one time slice."""
+
+    @property
+    def is_live(self) -> bool:
+        return self in (Turn.LIVE, Turn.SHORT_LIVE)
 
 
 class Step(enum.IntEnum):

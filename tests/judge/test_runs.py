@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import time
+from pathlib import Path
 
 import pytest
 
@@ -111,6 +112,16 @@ def test_a_slow_judge_lets_no_call_out_before_its_turn(judge_all, monkeypatch):
     files = {"a": "def custom_kernel(x): return x.sin()"}
     result = judge_all(files, mode=Mode.BENCHMARK, sampling=Sampling(0, min_calls=50))["a"]
     assert result.passed and not any("held up" in text for text in result.warnings)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seconds", [0.8e-3, 5e-3])
+def test_a_live_call_is_timed_to_the_end_of_its_kernels(judge_all, seconds):
+    source = (Path(__file__).parent / "controls" / "waits_midway.py").read_text()
+    files = {"a": f"import work\nwork.GPU_SECONDS = {seconds}\n{source}"}
+    result = judge_all(files, mode=Mode.BENCHMARK, sampling=Sampling(0, min_calls=50))["a"]
+    assert result.passed and not any("held up" in text for text in result.warnings)
+    assert min(result.cases[0].samples_s) >= seconds
 
 
 NESTED_REFERENCE = """

@@ -2,6 +2,7 @@
 
 import random
 import statistics
+from types import MappingProxyType, SimpleNamespace
 
 import pytest
 
@@ -17,18 +18,23 @@ from kernelcup.runner.signals import Turn
 
 US = 1e-6
 HZ = 2e9
+INSTRUMENTS = SimpleNamespace(empty_launch_s=4 * US, flush_s=80 * US)
 
 
-def call(turn_us, collecting_us=100, **others):
+def call(turn_us, collecting_us=100, host_bytes=0, **others):
     reading = Reading(150 * US, turn_us * US, collecting_us * US, **{"sm_hz": HZ} | others)
-    return Call(None, reading, {}, {"cuda": 512}, 1)
+    return Call(None, reading, {"cpu": host_bytes}, {"cuda": 512}, 1)
 
 
 class Card:
-    """Two switches take 280 µs, and DONE 8 more. Under MPS there are none, and so a SHORT turn is
-    over after the judge's pause."""
+    """Two switches take 280 µs. Under MPS there are none, and so a SHORT turn is over after the
+    judge's pause."""
 
-    def __init__(self, kernels_us=0, host_us=0, copy_us=0, is_interrupted=False, mps=False):
+    DONE_US = MappingProxyType({Turn.SHORT: 0, Turn.QUEUED: 8, Turn.SHORT_LIVE: 5, Turn.LIVE: 23})
+
+    def __init__(
+        self, kernels_us=0, host_us=0, copy_us=0, host_bytes=0, is_interrupted=False, mps=False
+    ):
         vars(self).update(locals())
         self.draw = random.Random(0)
 
@@ -36,16 +42,18 @@ class Card:
         return self._turn(turn, cycles / HZ / US)
 
     def call(self, packed, turn, primer):
-        is_short = turn is Turn.SHORT
+        is_short = turn in (Turn.SHORT, Turn.SHORT_LIVE)
+        busy_us = max(self.kernels_us, (self.host_us - 100) * turn.is_live)
         return self._turn(
             turn,
-            self.kernels_us + (0 if is_short else self.copy_us),
-            queueing_s=self.host_us * US,
+            busy_us + (0 if is_short else self.copy_us),
+            queueing_s=0 if turn.is_live else self.host_us * US,
+            host_bytes=self.host_bytes,
             interrupted_s=300 * US * (is_short and self.is_interrupted),
         )
 
     def _turn(self, turn, work_us, **others):
-        turn_us = (0 if self.mps else 280) + work_us + (0 if turn is Turn.SHORT else 8)
+        turn_us = (0 if self.mps else 280) + work_us + self.DONE_US[turn]
         if self.mps and turn is Turn.SHORT:
             turn_us = 40
         stall_us = 500 * (self.draw.random() < 0.03)
@@ -54,7 +62,7 @@ class Card:
 
 @pytest.fixture(scope="module")
 def calibration():
-    return GpuCalibration(Card(), empty_launch_s=4 * US)
+    return GpuCalibration(Card(), INSTRUMENTS)
 
 
 @pytest.mark.parametrize(
@@ -99,7 +107,12 @@ def test_the_wait_for_a_call_that_was_never_queued_is_late_beside_its_turn(calib
     ("card", "turn"),
     [
         (Card(kernels_us=5, host_us=60), Turn.SHORT),
-        (Card(kernels_us=100, host_us=800), Turn.LIVE),
+        (Card(kernels_us=5, host_us=125), Turn.SHORT_LIVE),
+        (Card(kernels_us=100, host_us=800), Turn.SHORT_LIVE),
+        (Card(kernels_us=100, host_us=1500), Turn.LIVE),
+        (Card(kernels_us=100, host_us=800, is_interrupted=True), Turn.LIVE),
+        (Card(kernels_us=100, host_us=800, copy_us=100), Turn.LIVE),
+        (Card(kernels_us=5, host_bytes=4), Turn.SHORT_LIVE),
         (Card(kernels_us=3000, host_us=800), Turn.QUEUED),
         (Card(kernels_us=5, is_interrupted=True), Turn.QUEUED),
         (Card(kernels_us=5, copy_us=100), Turn.QUEUED),
@@ -107,7 +120,14 @@ def test_the_wait_for_a_call_that_was_never_queued_is_late_beside_its_turn(calib
     ],
 )
 def test_the_choice_of_a_turn(card, turn):
-    assert choose_turn(card, GpuCalibration(card, 4 * US), primer=None) is turn
+    assert choose_turn(card, GpuCalibration(card, INSTRUMENTS), primer=None) is turn
+
+
+@pytest.mark.parametrize(("flush_us", "delay_us"), [(80, 90), (280, 0)])
+def test_a_live_call_hides_as_much_of_its_host_as_a_flush_would(flush_us, delay_us):
+    instruments = SimpleNamespace(empty_launch_s=4 * US, flush_s=flush_us * US)
+    delay_s = GpuCalibration(Card(), instruments).live_delay_s
+    assert delay_s == pytest.approx(delay_us * US, abs=0.2 * US)
 
 
 def test_a_rare_interruption_costs_its_kernels_and_a_frequent_one_its_switches_too(calibration):
