@@ -92,8 +92,7 @@ class Contestant:
             for buffers in self._shared.values():
                 buffers.clear()
             torch.cuda.ipc_collect()  # Or torch's counters would stay in /dev/shm.
-        while self._attached:
-            memory.detach(self._attached.pop())
+        memory.detach_all(self._attached)
 
     def delay_live_calls(self, seconds: float) -> None:
         self._ask("delay_live_calls", seconds)

@@ -116,7 +116,7 @@ class Watcher(Instruments):
         super().__init__()
         self.writer, self.collector, self._flush = _contexts()
         self._staging: list[memory.Buffer] = []
-        weakref.finalize(self, _detach, self._staging)
+        weakref.finalize(self, memory.detach_all, self._staging)
 
     def stage(self, parcel: Parcel) -> Parcel:
         """Moves its tensors on the GPU to memory that belongs to no context. For a copy from
@@ -125,7 +125,7 @@ class Watcher(Instruments):
         if not size:
             return parcel
         if not self._staging or self._staging[0].size < size:
-            _detach(self._staging)
+            memory.detach_all(self._staging)
             descriptor, size = memory.allocate("cuda", size)
             try:
                 self._staging.append(memory.attach("cuda", descriptor, size))
@@ -137,11 +137,6 @@ class Watcher(Instruments):
         """In the writer's context."""
         checked(self._flush())
         self.writer.watch(limit_s=0, tail_s=_SETTLING_S, stream=DEFAULT_STREAM)
-
-
-def _detach(buffers: list[memory.Buffer]) -> None:
-    while buffers:
-        memory.detach(buffers.pop())
 
 
 @functools.cache

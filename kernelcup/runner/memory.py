@@ -81,12 +81,14 @@ def attach(space: str, descriptor: int, size: int) -> Buffer:
     return Buffer.over(torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface)))
 
 
-def detach(buffer: Buffer) -> None:
-    """Host memory goes with its tensor. After a fault on the GPU these fail, and do no harm."""
-    if buffer.content.is_cuda:
-        cu.cuCtxSynchronize()
-        cu.cuMemUnmap(buffer.address, buffer.size)
-        cu.cuMemAddressFree(buffer.address, buffer.size)
+def detach_all(buffers: list[Buffer]) -> None:
+    """Empties the list. Host memory goes with its tensor."""
+    while buffers:
+        buffer = buffers.pop()
+        if buffer.content.is_cuda:  # After a fault on the GPU these fail, and do no harm.
+            cu.cuCtxSynchronize()
+            cu.cuMemUnmap(buffer.address, buffer.size)
+            cu.cuMemAddressFree(buffer.address, buffer.size)
 
 
 def keep_pages(descriptor: int) -> None:
