@@ -17,3 +17,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
+
+
+def pytest_runtest_teardown():
+    torch.cuda.empty_cache()  # Workers share the card, and a test may have taken 25 GB of it.
