@@ -2,19 +2,24 @@
 
 Run as `python -m benchmarks.timing`. The same operations run plainly, on a side stream, in a CUDA
 graph and in the sandbox, all in one run that alternates their calls. Other kinds of call then run
-alone, since more runners would slow the host.
+alone, since more runners would slow the host. `--entries` does the same for our entries instead.
 """
 
 import dataclasses
 import functools
 import importlib
+import runpy
 import statistics
+import sys
+import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
-from kernelcup import stats
+from kernelcup import shipped, stats
 from kernelcup.judge import Options, Sampling, Sandbox
 from kernelcup.judge.process import judge, show_only
+from kernelcup.judge.reference import load_reference
 from kernelcup.problem import load_problem
 from kernelcup.result import Mode, Result
 from kernelcup.spec import Spec, format_spec, parse_spec
@@ -22,6 +27,7 @@ from kernelcup.submission import Submission
 
 PROBE = Path(__file__).parent / "probe"
 OPTIONS = Options(mode=Mode.BENCHMARK, sampling=Sampling(budget_s=0.1, precision=0, min_calls=3))
+HEADINGS = f"{'do_bench':>9} {'judge':>9}  {'least':>9} {'most':>9}  (of do_bench's bursts)"
 COLUMNS = {
     "plain": ("submission", Sandbox.OFF),
     "stream": ("side_stream", Sandbox.OFF),
@@ -49,13 +55,17 @@ def judged(files: list[tuple[str, Sandbox]], options: Options) -> list[Result]:
     return results
 
 
-def do_bench_us(spec: Spec, file: str, bursts: int) -> list[float]:
+def probe_call(spec: Spec, file: str) -> Callable[[], object]:
     import torch
-    from triton.testing import do_bench
 
     custom_kernel = importlib.import_module(f"benchmarks.probe.{file}").custom_kernel
     a, b = torch.randn(2, spec["n"], spec["n"], device="cuda", dtype=torch.bfloat16)
-    call = functools.partial(custom_kernel, (spec["operation"], a, b, spec.get("repeats", 1)))
+    return functools.partial(custom_kernel, (spec["operation"], a, b, spec.get("repeats", 1)))
+
+
+def do_bench_us(call: Callable[[], object], bursts: int) -> list[float]:
+    from triton.testing import do_bench
+
     times = []
     for _ in range(bursts):
         # Short bursts: 100 ms of matmuls back to back meets the power cap, and single calls do not.
@@ -75,7 +85,8 @@ def together() -> None:
     print(f"{'':49}" + "".join(f"{heading:>9} " for heading in ("do_bench", *COLUMNS, "slack")))
     for cases in zip(*(result.timed_cases for result in results.values()), strict=True):
         spec, slack_us = cases[0].spec, 1e6 * (cases[0].slack_s or 0)
-        expected = statistics.median(do_bench_us(spec, "submission", 1 if "repeats" in spec else 5))
+        bursts = do_bench_us(probe_call(spec, "submission"), 1 if "repeats" in spec else 5)
+        expected = statistics.median(bursts)
         times = "".join(marked(case.estimate.value, expected) for case in cases)
         print(f"{format_spec(spec):49}{expected:9.1f} {times}{slack_us:9.1f}")
 
@@ -86,20 +97,41 @@ def together() -> None:
     print(f"the sandbox changes times by {change.value - 1:+.2%} ± {change.relative_margin:.2%}")
 
 
+def show(label: str, time_s: float, call: Callable[[], object]) -> None:
+    bursts = do_bench_us(call, 7)
+    expected = statistics.median(bursts)
+    row = f"{expected:9.1f} {marked(time_s, expected)}"
+    print(f"{row} {min(bursts):9.1f} {max(bursts):9.1f}  {label}")
+
+
 def alone() -> None:
-    print(f"{'':49}{'do_bench':>9} {'judge':>9}   do_bench's bursts")
+    print(HEADINGS)
     for file, cases in ALONE.items():
         specs, sampling = tuple(map(parse_spec, cases)), Sampling(budget_s=0.5, precision=0)
         options = dataclasses.replace(OPTIONS, cases=specs, sampling=sampling)
         for case in judged([(file, Sandbox.OFF)], options)[0].timed_cases:
-            bursts = do_bench_us(case.spec, file, 7)
-            expected = statistics.median(bursts)
-            row = f"{file:11}{format_spec(case.spec):38}{expected:9.1f} "
-            row += marked(case.estimate.value, expected)
-            print(f"{row}  {min(bursts):.1f} to {max(bursts):.1f}")
+            label = f"{file}, {format_spec(case.spec)}"
+            show(label, case.estimate.value, probe_call(case.spec, file))
+
+
+def entries() -> None:
+    print(HEADINGS)
+    for name in shipped.problem_names():
+        problem, path = load_problem(name), shipped.entries(name)[-1]
+        [result] = judge(problem, [Submission.read(path)], Options(mode=Mode.BENCHMARK))
+        if not result.passed or result.warnings:
+            print(name, result.status, result.message, *result.warnings, sep="\n  ")
+        with tempfile.TemporaryDirectory() as folder, load_reference(problem, Path(folder)) as ref:
+            custom_kernel = runpy.run_path(str(path))["custom_kernel"]
+            for case in result.timed_cases:
+                call = functools.partial(custom_kernel, ref.generate(case.spec, seed=0))
+                show(f"{name}, {format_spec(case.spec)}", case.estimate.value, call)
 
 
 if __name__ == "__main__":
     show_only("cuda")
-    together()
-    alone()
+    if "--entries" in sys.argv:
+        entries()
+    else:
+        together()
+        alone()
