@@ -6,7 +6,7 @@ Run as `python -m benchmarks.portable`.
 import dataclasses
 
 from benchmarks.cheats import TESTS, micro, read, timed
-from benchmarks.timing import PROBE
+from benchmarks.timing import PROBE, report_trouble
 from kernelcup.judge import Options, Sampling, Sandbox
 from kernelcup.judge.process import judge, show_only
 from kernelcup.problem import load_problem
@@ -33,8 +33,7 @@ def probe(timer: Timer, sandboxes: list[Sandbox]) -> list[Result]:
     options = dataclasses.replace(OPTIONS, timer=timer)
     results = judge(load_problem(PROBE), files, options, sandboxes=sandboxes)
     for result in results:
-        if not result.passed or result.warnings:
-            print(timer, result.status, result.message, *result.warnings, sep="\n  ")
+        report_trouble(timer, result)
     return results
 
 

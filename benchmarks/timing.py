@@ -45,13 +45,17 @@ ALONE = {
 }
 
 
+def report_trouble(label: str, result: Result) -> None:
+    if not result.passed or result.warnings:
+        print(label, result.status, result.message, *result.warnings, sep="\n  ")
+
+
 def judged(files: list[tuple[str, Sandbox]], options: Options) -> list[Result]:
     submissions = [Submission.read(PROBE / f"{name}.py") for name, _ in files]
     sandboxes = [sandbox for _, sandbox in files]
     results = judge(load_problem(PROBE), submissions, options, sandboxes=sandboxes)
     for result in results:
-        if not result.passed or result.warnings:
-            print(result.file, result.status, result.message, *result.warnings, sep="\n  ")
+        report_trouble(result.file, result)
     return results
 
 
@@ -117,10 +121,10 @@ def alone() -> None:
 def entries() -> None:
     print(HEADINGS)
     for name in shipped.problem_names():
-        problem, path = load_problem(name), shipped.entries(name)[-1]
+        problem, path = load_problem(name), shipped.our_entry(name)
+        assert path
         [result] = judge(problem, [Submission.read(path)], Options(mode=Mode.BENCHMARK))
-        if not result.passed or result.warnings:
-            print(name, result.status, result.message, *result.warnings, sep="\n  ")
+        report_trouble(name, result)
         with tempfile.TemporaryDirectory() as folder, load_reference(problem, Path(folder)) as ref:
             custom_kernel = runpy.run_path(str(path))["custom_kernel"]
             for case in result.timed_cases:
